@@ -5,7 +5,7 @@ import gc
 import sys
 import time
 import traceback
-from multiprocessing import Pool
+from multiprocessing import get_context
 
 from benchmarks.faults import run_seed
 
@@ -26,7 +26,7 @@ def main(first: int = 0, count: int = 2000, processes: int | None = None) -> Non
     # One seed is run here first, or each process would repeat the late imports and refill the caches.
     run_seed(_WARM_UP_SEED)
     gc.freeze()
-    with Pool(processes, maxtasksperchild=1) as workers:
+    with get_context("fork").Pool(processes, maxtasksperchild=1) as workers:
         for seed, problems in zip(seeds, workers.imap(_problems, seeds), strict=True):
             failed += bool(problems)
             for line in problems[:3]:

@@ -51,7 +51,17 @@ class _Sku(_Wire, frozen=True):
     name: str | None = None
 
 
+class _Image(_Wire, frozen=True):
+    exact_version: str | None = None
+    id: str | None = None
+
+
+class _Storage(_Wire, frozen=True):
+    image_reference: _Image | None = None
+
+
 class _Properties(_Wire, frozen=True):
+    storage_profile: _Storage | None = None
     hardware_profile: _Hardware | None = None
     vm_id: str | None = None
     provisioning_state: str | None = None
@@ -136,6 +146,7 @@ def _vm(vm: _Vm, instance_id: str | None, profile_time: str | None) -> Vm:
     view = properties.instance_view or _NO_VIEW
     protection = properties.protection_policy or _UNPROTECTED
     os_profile, hardware = properties.os_profile, properties.hardware_profile
+    image = properties.storage_profile.image_reference if properties.storage_profile else None
     provisioning, power, failure_code = _states(properties.provisioning_state, view.statuses)
     return Vm(
         vm_id=properties.vm_id.lower(),
@@ -147,6 +158,7 @@ def _vm(vm: _Vm, instance_id: str | None, profile_time: str | None) -> Vm:
         power=power,
         failure_code=failure_code,
         latest_model=properties.latest_model_applied is not False,
+        image=(image.exact_version or image.id or "") if image else "",
         profile_time=parse_moment(profile_time) if profile_time else None,
         created_at=parse_moment(properties.time_created) if properties.time_created else None,
         zone=vm.zones[0] if vm.zones else "",

@@ -208,6 +208,23 @@ async def test_a_preempted_upgrade_leaves_the_count_exact(world):
     assert counts == {(2, 2)}
 
 
+@pytest.mark.parametrize("seconds_in", [1, 6, 11])
+@pytest.mark.parametrize("switches", [Switches(), Switches(concurrent_writes="queue")])
+@simulated
+async def test_a_change_that_meets_an_upgrade_leaves_the_count_exact(world, switches, seconds_in):
+    scale_set = world.add_set("linux", vms=2)
+    world.cloud.protect(scale_set.vms[0])
+    story = await Story(world, scale_set, demand="external").begin()
+    counts = set()
+    world.cloud.change_model(scale_set)
+    await world.wait_for(lambda: story.writes("upgrade"), by=200, step=0.1)
+    await world.run_for(seconds_in)
+    world.cloud.change_model(scale_set)
+    world.journal.on_pass.append(lambda _, status: counts.add(astuple(status.scale_sets["linux"].models)))
+    await world.run_for(600)
+    assert counts == {(2, 2), (3, 3)}
+
+
 @simulated(timings=Timings(upgrade=600))
 async def test_status_says_when_work_waits_for_closed_nodes_to_be_refreshed(world):
     scale_set = world.add_set("linux", vms=2)

@@ -38,7 +38,7 @@ def place(
             node = _as_listed(node, vm, _model_of_current(node, history, now), False)
         else:
             upgrade = upgrades.get(node.commitment.intent) if node.commitment else None
-            node = _as_listed(_as_stale(node, history, upgrade), vm, None, True)
+            node = _as_listed(_as_stale(node, vm, history, upgrade), vm, None, True)
         placed.append(node)
     return history, placed
 
@@ -61,15 +61,16 @@ def _model_of_current(node: Node, history: ModelHistory, now: float) -> int:
     return node.model or (latest.id if latest.inferred else history.entries[-2].id)
 
 
-def _as_stale(node: Node, history: ModelHistory, upgrade: Intent | None) -> Node:
-    if upgrade and upgrade.sent_at and node.vm.instance_id in upgrade.upgrade and upgrade.model_key:
-        model = history.in_force(upgrade.model_key, upgrade.created_at)
-        if upgrade.upgraded and model != history.latest.id:
-            # It got the model that was the latest then, and the set has moved on since.
-            return replace(node, model=model, older_than=None)
-        unsure = upgrade.state == "ended" and not (upgrade.upgraded or upgrade.changed_nothing)
-        if unsure and model != history.latest.id and model != node.model:
-            return replace(node, model=None, older_than=history.latest.id)
+def _as_stale(node: Node, vm: Vm, history: ModelHistory, upgrade: Intent | None) -> Node:
+    """A VM reads stale after its upgrade too, if the set has moved on meanwhile."""
+    if upgrade and upgrade.sent_at and vm.instance_id in upgrade.upgrade and upgrade.model_key:
+        target = history.in_force(upgrade.model_key, upgrade.created_at)
+        if target not in (history.latest.id, node.model):
+            # Azure may go on with an upgrade that it has preempted, and then only the VM's image tells.
+            if upgrade.upgraded or node.vm.image not in ("", vm.image):
+                return replace(node, model=target, older_than=None)
+            if upgrade.state == "ended" and not upgrade.changed_nothing and vm.provisioning != "updating":
+                return replace(node, model=None, older_than=history.latest.id)
     if node.model is None and not node.stale:
         return replace(node, older_than=history.latest.id)
     return node

@@ -98,6 +98,8 @@ class Vm(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     """From a `ProvisioningState/failed/CODE` status."""
     latest_model: bool = True
     """`latestModelApplied`; true where Azure leaves it out."""
+    image: str = ""
+    """Its image's exact version, or else its id. It is only ever compared with an earlier listing's."""
     profile_time: float | None = None
     """A Flexible VM's `VirtualMachineProfileTimeCreated` tag."""
     created_at: float | None = None

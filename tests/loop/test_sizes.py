@@ -1,5 +1,8 @@
 """Each VM has its own size, which need not be its set's."""
 
+import pytest
+
+from fleetkeeper.simulator.hosting import WARM
 from tests.support.stories import Story
 from tests.support.world import pool, simulated
 
@@ -30,6 +33,22 @@ async def test_no_task_is_handed_to_a_vm_too_small_for_it(world):
     await batch.submit(3, 600, cpus=6)
     await world.run_for(400)
     assert len(scale_set.created) == 3 and [job.tasks.running for job in await batch.jobs()] == [3, 3]
+
+
+@pytest.mark.parametrize("seconds", [5, 15, 25])
+@simulated(hosting=WARM)
+async def test_a_new_cpus_override_is_not_taken_for_the_old_size(world, seconds):
+    scale_set = world.add_set("batch", vms=1)
+    batch = world.add_batch("p", scale_set)
+    await world.configure(p=pool({"id": scale_set.id, "cpus": 4}, demand="jobs", max_nodes=1))
+    await world.run_for(60)
+    await batch.submit(2, 3600, cpus=3)
+    await world.run_for(seconds)
+    world.cloud.change_size(scale_set, "Standard_D8s_v5")
+    await world.run_for(5)
+    await world.configure(p=pool({"id": scale_set.id, "cpus": 8}, demand="jobs", max_nodes=1, mode="grow"))
+    await world.run_for(120)
+    assert sum(job.tasks.running for job in await batch.jobs()) == 1
 
 
 @simulated

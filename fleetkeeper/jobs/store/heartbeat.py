@@ -180,7 +180,7 @@ class _Heartbeat:
         allowed = min(MAX_HELD - len(call.holding), max_jobs - call.jobs_started if max_jobs else MAX_HELD)
         if allowed <= 0 or free.cpus <= 0:
             return [], math.inf
-        nodes = await sizes.fleet_size(app)
+        nodes = await sizes.fleet_size(app, caller.pool)
         claim = Claim(rows, offer, await sizes.supply(app, caller.pool), nodes, call.protocol)
         plan = await claim.plan(free, min(allowed, _MOST_AT_ONCE))
         if claim.too_new:

@@ -12,7 +12,7 @@ from fleetkeeper.control.store import storage
 from fleetkeeper.control.store.fleet import FleetStore
 from fleetkeeper.control.store.nodes import load_node
 from fleetkeeper.control.store.sets import list_sets
-from fleetkeeper.core.config import Pool
+from fleetkeeper.core.config import Pool, SetConfig
 from fleetkeeper.core.model.cloud import Vm
 from fleetkeeper.core.model.resources import Resources
 from fleetkeeper.core.model.sets import SetState
@@ -30,6 +30,7 @@ class SizeCache:
     def __init__(self, pool_name: str) -> None:
         self._name = pool_name
         self._sets: dict[str, SetState] = {}
+        self._read_for: tuple[SetConfig, ...] = ()
         self._vms: dict[tuple[str, str], Vm] = {}
         """By vmId and the agent's session, which is new after the reboot that a resize takes."""
         self._summary = PoolSummary()
@@ -39,9 +40,11 @@ class SizeCache:
     def of(app: App, pool: str) -> "SizeCache":
         return _caches.setdefault(app.fleet, {}).setdefault(pool.lower(), SizeCache(pool))
 
-    async def sets(self, app: App, *, fresh: bool = False) -> dict[str, SetState]:
-        if fresh or not 0 <= app.now() - self._sets_at < _SETS_MAX_AGE:
+    async def sets(self, app: App, pool: Pool, *, fresh: bool = False) -> dict[str, SetState]:
+        """Never older than `pool`, whose `cpus` would otherwise be taken for a size that a set once had."""
+        if fresh or pool.scale_sets != self._read_for or not 0 <= app.now() - self._sets_at < _SETS_MAX_AGE:
             self._sets, self._sets_at, self._vms = await list_sets(app, self._name), app.now(), {}
+            self._read_for = pool.scale_sets
         return self._sets
 
     async def summary(self, app: App, *, fresh: bool = False) -> PoolSummary:
@@ -54,14 +57,14 @@ class SizeCache:
         self._summary, self._summary_at = summary, now
 
     async def supply(self, app: App, pool: Pool) -> Supply:
-        return Supply(_offers(pool, await self.sets(app)), await self.summary(app), app.now())
+        return Supply(_offers(pool, await self.sets(app, pool)), await self.summary(app), app.now())
 
-    async def fleet_size(self, app: App) -> int:
-        return sum(state.spec.capacity or 0 for state in (await self.sets(app)).values() if state.spec)
+    async def fleet_size(self, app: App, pool: Pool) -> int:
+        return sum(state.spec.capacity or 0 for state in (await self.sets(app, pool)).values() if state.spec)
 
     async def offer_of(self, app: App, caller: Caller, call: Call) -> Offer:
         """The calling node's own size, which differs from its set's after a resize or in a mix."""
-        state = (await self.sets(app)).get(caller.set_key) or (await self.sets(app, fresh=True)).get(
+        state = (await self.sets(app, caller.pool, fresh=caller.set_key not in self._sets)).get(
             caller.set_key
         )
         vm = self._vms.get((caller.vm_id, call.session))

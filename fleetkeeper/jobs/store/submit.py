@@ -166,7 +166,7 @@ def _parameters(submission: Submission) -> tuple[list[str], list[Row]]:
 
 
 async def _check_fits(app: App, pool_name: str, pool: Pool, job: Job) -> None:
-    sets = await SizeCache.of(app, pool_name).sets(app, fresh=True)
+    sets = await SizeCache.of(app, pool_name).sets(app, pool, fresh=True)
     offered = await asyncio.gather(
         *(_sizes(app, entry, sets.get(entry.ref.key)) for entry in pool.scale_sets)
     )

@@ -31,7 +31,7 @@ _BUDGET = 10.0
 
 
 async def upkeep(app: App, pool_name: str, pool: Pool, nodes: Sequence[Node]) -> None:
-    partition, sets = pool_name.lower(), await SizeCache.of(app, pool_name).sets(app, fresh=True)
+    partition, sets = pool_name.lower(), await SizeCache.of(app, pool_name).sets(app, pool, fresh=True)
     await _requeue_lost(app, pool_name, pool, nodes, sets)
     await troubles.forget_past(app, partition, nodes)
     unfinished = await _tidy(app, partition)

@@ -7,6 +7,8 @@ from fleetkeeper.control.store import rows, storage
 from fleetkeeper.core.config import Pool
 from fleetkeeper.core.model.status import PoolStatus
 from fleetkeeper.simulator.batch.pool import Batch
+from fleetkeeper.simulator.cloud import ScaleSet
+from fleetkeeper.simulator.cloud.writes import MODEL_LIMIT
 from fleetkeeper.simulator.world import World
 
 
@@ -17,7 +19,7 @@ async def unsettled(world: World, fleet: list[Tenant]) -> list[str]:
         lines = list(_misreported(tenant, status.pools[tenant.name]))
         if await world.tables.query(storage.POOLS, rows.partition(tenant.name), *storage.prefix(rows.INTENT)):
             lines.append("an action is still stored")
-        if pool.mode == "manage":
+        if pool.mode == "manage" and not _deadlocked(world, tenant, status.pools[tenant.name]):
             lines += _unkempt(world, tenant, pool, status.pools[tenant.name])
             lines += _wrong_size(tenant, pool, status.pools[tenant.name])
             lines += await _work_left(tenant, pool)
@@ -37,13 +39,25 @@ def _misreported(tenant: Tenant, status: PoolStatus) -> Iterator[str]:
             yield f"status shows {shown.models} for {scale_set.vms} on model {scale_set.model.number}"
 
 
+def _deadlocked(world: World, tenant: Tenant, status: PoolStatus) -> bool:
+    """Azure takes no call that would free one of a set's ten models, and status says so."""
+    switches = world.cloud.switches
+    no_way = switches.flexible_model_limit and switches.limit_blocks_delete and not switches.flexible_upgrades
+    return no_way and any(
+        each.flexible and each.models_in_use >= MODEL_LIMIT and _says_it_cannot_upgrade(status, each)
+        for each in tenant.sets
+    )
+
+
+def _says_it_cannot_upgrade(status: PoolStatus, scale_set: ScaleSet) -> bool:
+    return any((why.code, why.scale_set) == ("cannot_upgrade", scale_set.name) for why in status.why)
+
+
 def _unkempt(world: World, tenant: Tenant, pool: Pool, status: PoolStatus) -> Iterator[str]:
     for scale_set in tenant.sets:
         # A VM that can be neither upgraded nor deleted has to stay stale, and status must say so.
         no_way = scale_set.flexible and not (world.cloud.switches.flexible_upgrades or pool.owns_size)
-        excused = no_way and any(
-            (w.code, w.scale_set) == ("cannot_upgrade", scale_set.name) for w in status.why
-        )
+        excused = no_way and _says_it_cannot_upgrade(status, scale_set)
         if pool.owns_size and scale_set.capacity != len(scale_set.vms):
             yield f"{scale_set} has {len(scale_set.vms)} VMs"
         for vm in scale_set.vms:

@@ -125,3 +125,12 @@ async def test_a_growth_that_was_held_up_is_planned_again_before_it_is_sent(worl
     await story.want(1)
     await story.at(400)
     assert scale_set.created == []
+
+
+@simulated
+async def test_a_failed_action_names_its_nodes(world):
+    story = await Story(world, world.add_set("linux", vms=1), demand="target").begin(1)
+    world.cloud.refuse("ScopeLocked", ["delete"], times=1)
+    await story.want(0)
+    await story.at(30)
+    assert [decision.nodes for decision in story.decisions("failed")] == [("linux_0",)]

@@ -60,3 +60,23 @@ async def test_stale_nodes_that_can_be_neither_upgraded_nor_deleted_stay_at_work
     await story.begin(settle=1800)
     assert len(story.writes()) == 1 and "cannot_upgrade" in await story.why()
     assert all(worker.open for worker in story.ci.workers.values())
+
+
+@simulated(switches=Switches(flexible_upgrades=False, limit_blocks_delete=True))
+async def test_a_set_that_can_free_no_model_says_so_and_is_not_reimaged_in_vain(world):
+    story = Story(world, world.add_set("flex", vms=[1] * 10, flexible=True), demand="target")
+    await story.begin(6, settle=1800)
+    assert (len(story.writes("upgrade")), story.writes("reimage")) == (1, [])
+    assert "az vm delete" in (await story.why())["cannot_upgrade"].help
+
+
+@simulated(switches=Switches(flexible_upgrades=False))
+async def test_a_refused_upgrade_is_tried_again_only_for_a_new_model(world):
+    flex = world.add_set("flex", vms=[2, 0], flexible=True)
+    story = await Story(world, flex, demand="external", max_jobs=1).begin(settle=300)
+    story.ci.submit(4, 60)
+    await story.at(1200)
+    assert story.writes("reimage") and len(story.writes("upgrade")) == 1
+    world.cloud.change_model(flex)
+    await story.at(1800)
+    assert len(story.writes("upgrade")) == 2

@@ -220,7 +220,7 @@ class _Step:
 
     def _call(self, ref: SetRef) -> Awaitable[Progress]:
         writer, intent = self._app.writer(), self._intent
-        if intent.kind in ("grow", "trim"):
+        if intent.resizes:
             return writer.resize(ref, intent.capacity, intent.etag)
         if intent.upgrading:
             return writer.upgrade(ref, [i for i in intent.instances if i in intent.upgrade])

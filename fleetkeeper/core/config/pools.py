@@ -149,6 +149,11 @@ class Pool(Section):
         return self.busy in (None, "check-in")
 
     @property
+    def has_scheduler(self) -> bool:
+        """Someone else places the work, on workers that are open from the moment they boot."""
+        return self.busy is None and self.demand.type != "jobs"
+
+    @property
     def owns_size(self) -> bool:
         return self.demand.type != "external"
 

@@ -75,8 +75,7 @@ def after_read(write: Intent, state: SetState, now: float) -> Intent:
     """Nobody saw an `unknown` write end. It has ended once a read that must show it finds the set at rest."""
     if not may_be_running(write) or state.spec is None:
         return write
-    resizes = write.kind in ("grow", "trim")
-    shown = capacity_shows(write, state) if resizes else reads_cover(state, write.answered_at)
+    shown = capacity_shows(write, state) if write.resizes else reads_cover(state, write.answered_at)
     too_old = now - (write.answered_at or write.created_at) >= _LONGEST_OPERATION
     return (
         replace(write, ended_at=state.listed_at) if (shown and not state.spec.updating) or too_old else write

@@ -260,6 +260,9 @@ def may_disturb(node: Node, pool: Pool, now: float) -> bool:
         return False
     if node.vm.provisioning == "creating" and now - node.born_at < pool.boot_timeout:
         return False
+    if pool.has_scheduler and node.report is None and node.vm.provisioning in ("creating", "updating"):
+        # Azure may hold the action back until the VM has booted, and its worker would then be open.
+        return False
     return node.closing.confirmed or isinstance(node.health, BootFailed) or forced(node, pool, now)
 
 

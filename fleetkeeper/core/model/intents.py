@@ -74,5 +74,10 @@ class Intent(Struct, frozen=True, kw_only=True):
         return self.kind in ("grow", "start")
 
     @property
+    def resizes(self) -> bool:
+        """It writes the set's capacity, and names no VM to Azure."""
+        return self.kind in ("grow", "trim")
+
+    @property
     def accepted(self) -> bool:
         return self.state == "running" or self.outcome in ("succeeded", "failed", "preempted")

@@ -6,7 +6,7 @@ from fleetkeeper.core.classify import classify
 from fleetkeeper.core.config import Pool
 from fleetkeeper.core.estimate import commitments, writes
 from fleetkeeper.core.estimate.listing import confirmed_writes
-from fleetkeeper.core.model.cloud import Failure
+from fleetkeeper.core.model.cloud import BATCH_REFUSED, Failure
 from fleetkeeper.core.model.intents import Intent
 from fleetkeeper.core.model.lifecycle import ActionEnded, Booted, Park, Reopen, apply, released, started
 from fleetkeeper.core.model.nodes import Node, Result
@@ -79,12 +79,10 @@ def take_outcomes(snapshot: PoolSnapshot, pool: Pool, now: float) -> None:
 def _take_outcome(snapshot: PoolSnapshot, pool: Pool, intent: Intent, now: float) -> None:
     key, failure, scope = intent.set_key, intent.failure, intent.kind if intent.kind != "trim" else "remove"
     state, sent_at = snapshot.sets[key], intent.sent_at or now
+    named = [snapshot.nodes[i] for i in intent.nodes if i in snapshot.nodes and not intent.resizes]
     if intent.outcome == "dropped":
-        named = intent.nodes if intent.kind not in ("grow", "trim") else ()
         reason = f"The {intent.kind} was called off, because things had changed by the time to send it."
-        snapshot.note(
-            pool, now, "dropped", reason, key, (snapshot.nodes[i] for i in named if i in snapshot.nodes)
-        )
+        snapshot.note(pool, now, "dropped", reason, key, named)
     elif intent.outcome == "succeeded":
         earlier = state.backoffs.get(scope)
         state = state.cleared(scope) if earlier and earlier.at <= sent_at else state
@@ -93,10 +91,12 @@ def _take_outcome(snapshot: PoolSnapshot, pool: Pool, intent: Intent, now: float
         state = state.failed(scope, failure, now, pool.retry_interval, tried_at)
         if intent.kind == "start" and failure.kind in _NO_HARDWARE:
             state = state.failed("grow", failure, now, pool.retry_interval, tried_at)
+        if intent.upgrade and failure.code == BATCH_REFUSED:
+            state = replace(state, models=state.models.with_latest(upgrade_refused=True))
         if intent.kind == "grow" or intent.upgrade:
             state = _blaming_model(_with_quota_facts(state, intent, failure), failure, sent_at)
         reason = f"Could not {intent.kind}: {failure.code or failure.kind}: {failure.message}"
-        snapshot.note(pool, now, "failed", reason, key)
+        snapshot.note(pool, now, "failed", reason, key, named)
     snapshot.sets[key] = state
 
 

@@ -121,12 +121,18 @@ def _free_models_for_deletes(
     view: PoolView, scale_set: SetPlan, closings: Closings, proposals: Proposals
 ) -> None:
     """Where the model limit blocks deletes too, nodes that wait for one would keep their models in use."""
-    refused = scale_set.state.backoffs.get("remove")
-    if refused and refused.failure.kind == "model_limit" and _models_in_use(scale_set) >= MODEL_LIMIT:
+    if scale_set.can_upgrade and _limit_blocks_deletes(scale_set):
         for node in scale_set.nodes:
             reason = closings.get(node.id) or proposals.closings.get(node.id)
             if node.stale and not node.parked and reason and action_for(reason, view.pool) == "remove":
                 proposals.close(node, "model_limit")
+
+
+def _limit_blocks_deletes(scale_set: SetPlan) -> bool:
+    refused = scale_set.state.backoffs.get("remove")
+    return bool(
+        refused and refused.failure.kind == "model_limit" and _models_in_use(scale_set) >= MODEL_LIMIT
+    )
 
 
 def _models_in_use(scale_set: SetPlan) -> int:
@@ -242,6 +248,13 @@ def _explain(view: PoolView, scale_set: SetPlan, stale: list[Node]) -> Iterator[
     elif not (scale_set.can_upgrade or pool.owns_size):
         text = f"{start}, and kept: the set refuses to upgrade its VMs, and this pool deletes nothing."
         yield Why("cannot_upgrade", text, scale_set, help="Have whoever sizes the set replace them.")
+    elif not scale_set.can_upgrade and _limit_blocks_deletes(scale_set):
+        text = (
+            f"{start}, and kept: the set refuses to upgrade its VMs, and at its model limit to delete them."
+        )
+        yield Why(
+            "cannot_upgrade", text, scale_set, help="Drain an old VM, and delete it with `az vm delete`."
+        )
     elif scale_set.halted:
         text = f"{start}, and kept: the rollout is halted, because the latest model has not come up."
         yield Why("halted", text, scale_set, help="Fix the model or roll it back. A newer model resumes it.")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fleetkeeper.core.config import Pool, SetConfig
 from fleetkeeper.core.estimate import Estimate, estimate
-from fleetkeeper.core.model.cloud import BATCH_REFUSED, Size
+from fleetkeeper.core.model.cloud import Size
 from fleetkeeper.core.model.intents import Intent
 from fleetkeeper.core.model.nodes import Node, Phase
 from fleetkeeper.core.model.sets import SetState
@@ -61,9 +61,8 @@ class SetPlan:
 
     @property
     def can_upgrade(self) -> bool:
-        """Some Flexible sets refuse to upgrade their VMs, which must then be replaced instead."""
-        refused = self.state.backoffs.get("reimage")
-        return refused is None or refused.failure.code != BATCH_REFUSED
+        """If not, its stale VMs must be replaced instead. Each new model gets one try."""
+        return not self.state.models.latest.upgrade_refused
 
     @property
     def halted(self) -> bool:
@@ -148,6 +147,8 @@ class PoolView:
 
     def is_overdue(self, node: Node) -> bool:
         """Azure has been creating, reimaging or deleting it for longer than `boot_timeout`."""
+        if node.commitment and node.commitment.result and node.commitment.result.succeeded:
+            return False  # However late that was, only the listing has yet to show it.
         creating = node.vm.provisioning == "creating" and node.report is None and node.vm.power != "running"
         since = node.commitment.since if node.commitment else node.born_at if creating else self.now
         return self.now - since >= self.pool.boot_timeout

@@ -1,6 +1,8 @@
 """Checks that growth, once Azure has accepted it, leaves a pool within what was asked for and allowed."""
 
+from fleetkeeper.control.store import rows
 from fleetkeeper.core.config import Pool, SetConfig
+from fleetkeeper.core.model.nodes import Node
 from fleetkeeper.core.model.status import PoolStatus
 from fleetkeeper.simulator.clock import now
 from fleetkeeper.simulator.cloud import FLEETKEEPER, Operation, ScaleSet, Vm
@@ -92,6 +94,9 @@ class CeilingCheck(Check):
             return None
         decisions = self.scene.around.journal.decisions
         given_up = {name for d in decisions if d.action in ("order", "lost") for name in d.nodes}
+        # Until reads tell whether a delete without an answer has landed, its VMs can take no work.
+        stored = self.scene.stored(rows.NODE, Node)
+        given_up |= {node.vm.name for _, node in stored if node.phase == "deleting"}
         sound = sum(vm.name not in given_up and self._is_sound(vm, pool) for vm in vms)
         return f"{sound} sound VMs for a target of {target}" if sound > allowed else None
 

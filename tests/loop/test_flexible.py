@@ -80,3 +80,16 @@ async def test_a_refused_upgrade_is_tried_again_only_for_a_new_model(world):
     world.cloud.change_model(flex)
     await story.at(1800)
     assert len(story.writes("upgrade")) == 2
+
+
+@simulated(switches=Switches(flexible_upgrades=False))
+async def test_a_node_that_no_reimage_can_mend_is_replaced(world):
+    flex = world.add_set("flex", flexible=True)
+    world.cloud.change_model(flex, broken="provisioning")
+    story = await Story(world, flex, demand="target", busy="never").begin(1, settle=200)
+    (broken,) = flex.vms
+    await story.order(broken, "reimage")
+    await world.wait_for(lambda: story.writes("reimage"), by=400)
+    world.cloud.change_model(flex)
+    await story.at(1800)
+    assert broken.gone and [vm.stale for vm in flex.running] == [False]

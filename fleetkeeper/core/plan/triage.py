@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fleetkeeper.core.model.handshake import given_up, used_up
+from fleetkeeper.core.model.handshake import action_for, given_up, used_up
 from fleetkeeper.core.model.nodes import BootFailed, Node, Phase, Reason
 from fleetkeeper.core.plan.parking import reasons_while_parked
 from fleetkeeper.core.plan.proposals import Proposals
@@ -21,7 +21,9 @@ def triage(view: PoolView) -> Proposals:
                 for reason in (
                     reasons_while_parked(view, node, proposals) if parked else _reasons(view, node, phase)
                 ):
-                    proposals.close(node, reason)
+                    # A reimage that has failed is the rollout's to repeat, or to give up for a replacement.
+                    if not (node.partly_reimaged and action_for(reason, pool) == "reimage"):
+                        proposals.close(node, reason)
                 lost += [node] if phase == "lost" and node.report else []
     if pool.mode == "manage" and pool.remove_lost_after is not None:
         _give_up(view, lost, pool.remove_lost_after, proposals)

@@ -122,7 +122,7 @@ class Replay:
         fleet, history, waiting = self._fleet, self._history, self._fleet.waiting
         if waiting and not self._countable:
             backlog = Backlog(fleet.work)
-            waiting = sum(map(backlog.fill_endlessly, self._offers))
+            waiting = sum(map(backlog.fill_new, self._offers))
         if history.lead_times is not fleet.lead_times:
             history = replace(history, lead_times=fleet.lead_times)
         demand = min(fleet.busy + waiting, self._pool.max_nodes or 0)

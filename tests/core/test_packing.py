@@ -29,7 +29,7 @@ def test_two_nodes_of_one_identity_are_an_error():
     ],
 )
 def test_work_takes_as_few_nodes_as_its_shape_allows(work, nodes):
-    assert Backlog(work).fill_endlessly(D4) == nodes
+    assert Backlog(work).fill_new(D4) == nodes
 
 
 @pytest.mark.parametrize(
@@ -63,4 +63,4 @@ def test_counting_alike_nodes_at_once_equals_filling_them_one_by_one(work):
     backlog, nodes = Backlog(work), 0
     while backlog.fill(str(nodes), D4):
         nodes += 1
-    assert (backlog.left, nodes) == (0, Backlog(work).fill_endlessly(D4))
+    assert (backlog.left, nodes) == (0, Backlog(work).fill_new(D4))

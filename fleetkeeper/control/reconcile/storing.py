@@ -67,7 +67,11 @@ class Store:
             )
 
         before = loaded.nodes
-        self.nodes = {i: node for i, node in (observed | plan.nodes).items() if not _is_long_gone(node, now)}
+        self.nodes = {
+            i: node
+            for i, node in (observed | plan.nodes).items()
+            if node.listed or not _is_long_gone(node, now)
+        }
         changed = sorted(i for i, n in self.nodes.items() if n is not before.get(i) and n != before.get(i))
         renamed = (
             self.nodes[i] for i in changed if i not in before or self.nodes[i].names != before[i].names

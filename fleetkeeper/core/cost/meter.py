@@ -5,7 +5,7 @@ That time counts at the prices and under the tags of the last pass, because a ch
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from fleetkeeper.core.config import Pool
 from fleetkeeper.core.cost.records import DAY, Meter, Prices, Tally, Used, day_of
 from fleetkeeper.core.cost.spells import Interval, Spell, spells, unwatched_sets
-from fleetkeeper.core.model.nodes import Node, Report
+from fleetkeeper.core.model.nodes import Node
 from fleetkeeper.core.model.sets import SetState
 from fleetkeeper.core.model.snapshot import PoolSnapshot
 
@@ -45,15 +45,15 @@ def metered(
     knows_waits = pool.demand.type not in ("external", "target") and (
         pool.reports or pool.demand.type != "queue"  # A queue's length includes the work that has begun.
     )
-    reports = list(_reports(snapshot.nodes.values()))
+    busy_seconds, jobs_seen = _totals(snapshot.nodes.values(), meter.at)
     return replace(
         meter,
         prices={s.ref.key: Prices(s.hourly_price, s.parked_hourly_price) for s in pool.scale_sets},
         resync_interval=pool.resync_interval,
         reports=pool.reports,
         waiting=sum(work.count for work in snapshot.demand.waiting) if knows_waits else None,
-        busy_seconds=_busy_seconds(reports, meter.at),
-        jobs_seen=sum(report.jobs_seen for report in reports),
+        busy_seconds=busy_seconds,
+        jobs_seen=jobs_seen,
     )
 
 
@@ -136,23 +136,27 @@ def _work_done(meter: Meter, interval: Interval) -> tuple[float, int]:
     Between passes those only rise. What resets them, such as a reimage, is done by a pass, whose meter then
     starts from the lower sum. A scheduler's reports are taken in by the pass itself, so they are in `after`.
     """
-    reports = list(_reports(interval.before.values()))
-    jobs = max(0, sum(report.jobs_seen for report in reports) - meter.jobs_seen)
+    busy_seconds, jobs_seen = _totals(interval.before.values(), interval.end)
+    jobs = max(0, jobs_seen - meter.jobs_seen)
     for vm_id, new in interval.after.items():
         old = interval.before.get(vm_id)
         if new is not old and new.report:
             jobs += max(0, new.report.jobs_seen - (old.report.jobs_seen if old and old.report else 0))
-    return max(0, _busy_seconds(reports, interval.end) - meter.busy_seconds), jobs
+    return max(0, busy_seconds - meter.busy_seconds), jobs
 
 
-def _reports(nodes: Iterable[Node]) -> Iterator[Report]:
+def _totals(nodes: Iterable[Node], now: float) -> tuple[float, int]:
     """Not of parked nodes: a check-in drops such a report when the node starts, and the sum would fall."""
+    busy_seconds, jobs_seen = 0.0, 0
     for node in nodes:
-        report, taken = node.report, node.commitment
-        was_parked = node.parked or (taken is not None and taken.parked_since is not None)
-        if report and node.listed and not (node.stopped or was_parked):
-            yield report
+        report = node.report
+        if report and node.listed and not node.stopped and not (node.closing and _was_parked(node)):
+            busy_seconds += report.busy_seconds
+            jobs_seen += report.jobs_seen
+            if report.load.running and now > report.since:
+                busy_seconds += now - report.since
+    return busy_seconds, jobs_seen
 
 
-def _busy_seconds(reports: Iterable[Report], now: float) -> float:
-    return sum(r.busy_seconds + (max(0, now - r.since) if r.load.running else 0) for r in reports)
+def _was_parked(node: Node) -> bool:
+    return node.parked or (node.commitment is not None and node.commitment.parked_since is not None)

@@ -44,7 +44,7 @@ class Counts:
         self._state, growths = state, writes.growths(log)
         self._appeared = Counter(node.origin for node in nodes) if growths else Counter[str | None]()
         self.live = [node for node in nodes if not node.gone]
-        self.dying = sum(node.vm.provisioning == "deleting" for node in self.live)
+        self.dying = [node.vm.provisioning for node in self.live].count("deleting")
         self.staying = len(self.live) - self.dying
         self.capacity = writes.expected_capacity(state, log)
         self.unlisted = sum(map(self.unlisted_of, growths))

@@ -29,13 +29,14 @@ def place(
     if any(node.model == latest for node in turned):
         history = model_history.note_hidden_change(history, now)
     upgrades = {write.id: write for write in log if write.upgrade}
-    placed = []
+    placed, newest = [], history.latest.id
     for node, vm in pairs:
         if vm.profile_time is not None:
             history, tagged = model_history.note_tag(history, vm.profile_time)
             node = _as_listed(node, vm, tagged, tagged != history.latest.id)
         elif vm.latest_model:
-            node = _as_listed(node, vm, _model_of_current(node, history, now), False)
+            model = node.model if node.model == newest else _model_of_current(node, history, now)
+            node = _as_listed(node, vm, model, False)
         else:
             upgrade = upgrades.get(node.commitment.intent) if node.commitment else None
             node = _as_listed(_as_stale(node, vm, history, upgrade), vm, None, True)
@@ -46,7 +47,7 @@ def place(
 def _as_listed(node: Node, vm: Vm, model: int | None, stale: bool) -> Node:
     model = model or node.model
     has_run = node.has_run or (vm.power == "running" and vm.provisioning != "creating")
-    if (node.model, node.stale, node.has_run, node.vm) == (model, stale, has_run, vm):
+    if node.model == model and node.stale == stale and node.has_run == has_run and node.vm == vm:
         return node
     return replace(node, vm=vm, model=model, stale=stale, has_run=has_run)
 

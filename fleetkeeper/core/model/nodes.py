@@ -5,6 +5,7 @@
 - Service is whether it may take work, and how far its closing has come.
 """
 
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -197,7 +198,9 @@ Health = Unwatched | Unheard | Booting | BootFailed | Reporting | Lost
 Service = Open | Closing | Confirmed | Committed | Parked
 
 
-class Node(Struct, frozen=True, kw_only=True, gc=False):
+class Node(Struct, frozen=True, kw_only=True, dict=True):
+    """It never changes, and outlives the pass that read it, so what follows from it is worked out once."""
+
     vm: Vm
     set_key: str
     born_at: float
@@ -238,70 +241,70 @@ class Node(Struct, frozen=True, kw_only=True, gc=False):
     to_forget: bool = False
     """It has gone or was wiped, and its scheduler has yet to be told."""
 
-    @property
+    @cached_property
     def id(self) -> str:
         return self.vm.vm_id
 
-    @property
+    @cached_property
     def names(self) -> set[str]:
         """What it may call itself besides its vmId, in lower case."""
         return {name.lower() for name in (self.vm.name, self.vm.computer_name) if name}
 
-    @property
+    @cached_property
     def listed(self) -> bool:
         return type(self.presence) is Present
 
-    @property
+    @cached_property
     def gone(self) -> bool:
         return type(self.presence) is Gone
 
-    @property
+    @cached_property
     def report(self) -> Report | None:
         health = self.health
         return health.report if type(health) is Reporting or type(health) is Lost else None
 
-    @property
+    @cached_property
     def lost(self) -> bool:
         return type(self.health) in (Lost, BootFailed)
 
-    @property
+    @cached_property
     def booting_since(self) -> float | None:
         health = self.health
         return health.since if type(health) is Booting or type(health) is BootFailed else None
 
-    @property
+    @cached_property
     def closing(self) -> Closed | None:
         return None if isinstance(self.service, Open) else self.service
 
-    @property
+    @cached_property
     def closed_for(self) -> Reason | None:
         return None if isinstance(self.service, Open) else self.service.reason
 
-    @property
+    @cached_property
     def commitment(self) -> Committed | None:
         return self.service if type(self.service) is Committed else None
 
-    @property
+    @cached_property
     def idle(self) -> bool:
         """By its last report. Unknown is busy, and only a confirmed closing makes idleness safe to act on."""
         report = self.report
         return report is not None and report.load.running == 0
 
-    @property
+    @cached_property
     def offline(self) -> bool:
         report = self.report
         return report is not None and report.load.offline
 
-    @property
+    @cached_property
     def parked(self) -> bool:
         return type(self.service) is Parked
 
-    @property
+    @cached_property
     def protected(self) -> bool:
         """Azure's instance protection keeps it from being deleted or parked."""
         return self.vm.protected_from_scale_in or self.vm.protected_from_actions
 
-    @property
+    @cached_property
     def stopped(self) -> bool:
         """Not running, and no operation explains that. A `Failed` VM that runs may be working."""
         vm = self.vm
@@ -312,7 +315,7 @@ class Node(Struct, frozen=True, kw_only=True, gc=False):
         started = self.has_run or self.report is not None or vm.failure_code.lower().startswith("vmext")
         return vm.provisioning == "failed" and not started
 
-    @property
+    @cached_property
     def phase(self) -> Phase:
         service, health, vm = self.service, type(self.health), self.vm
         if type(self.presence) is Gone:
@@ -337,7 +340,14 @@ class Node(Struct, frozen=True, kw_only=True, gc=False):
             return "booting"
         return "unheard" if health is Unheard else "ready"
 
-    @property
+    @cached_property
+    def last_moment(self) -> float:
+        """The latest of the times that a check-in or an event may have stored."""
+        return max(
+            self.closing.at if self.closing else 0, self.report.at if self.report else 0, self.evicted_at or 0
+        )
+
+    @cached_property
     def taken_at(self) -> float | None:
         """When Azure is due to take it. A node repeats its notice, so its closing has the earlier time."""
         if self.evicted_at is None:
@@ -345,7 +355,7 @@ class Node(Struct, frozen=True, kw_only=True, gc=False):
         first = self.closing.at if self.closing and self.closing.reason == "evicted" else self.evicted_at
         return max(first, self.evicted_at - NOTICE) + NOTICE
 
-    @property
+    @cached_property
     def work_is_lost(self) -> bool:
         """Whatever it was running will not finish, or cannot be waited for."""
         return self.phase in (

@@ -78,7 +78,7 @@ def take_silence(
 def _watched(snapshot: PoolSnapshot, pool: Pool) -> list[Node]:
     """Bring each node's health in line with whether the pool reports, and return those that should."""
     up, reports = [], pool.reports
-    for node in snapshot.nodes.values():
+    for vm_id, node in snapshot.nodes.items():
         health = type(node.health)
         if reports and health is Unwatched:
             node = apply(node, Excused())
@@ -88,7 +88,7 @@ def _watched(snapshot: PoolSnapshot, pool: Pool) -> list[Node]:
             )
         elif health is Lost:
             node = with_heartbeat(node, snapshot.heartbeats.get(node.id))
-        snapshot.nodes[node.id] = node
+        snapshot.nodes[vm_id] = node
         if not (node.gone or node.commitment or node.stopped or node.parked):
             up.append(node)
     return up
@@ -144,10 +144,12 @@ def take_health(snapshot: PoolSnapshot, pool: Pool) -> None:
     """A node at work proves its model, and shows that its set's VMs can boot."""
     in_doubt = {key for key, s in snapshot.sets.items() if "boot" in s.backoffs or not s.models.latest.proven}
     for node in snapshot.nodes.values():
+        if node.evicted_at is None and node.set_key not in in_doubt:
+            continue
         state = snapshot.sets[node.set_key]
         if node.evicted_at is not None and (state.listed_at or 0) - node.evicted_at > NOTICE_LAPSES:
             snapshot.nodes[node.id] = replace(node, evicted_at=None)
-        if node.set_key not in in_doubt or not _works(node, pool):
+        if not _works(node, pool):
             continue
         boot, latest = state.backoffs.get("boot"), state.models.latest
         if boot is not None and node.born_at >= boot.at:

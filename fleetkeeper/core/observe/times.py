@@ -25,11 +25,7 @@ def bound_times(snapshot: PoolSnapshot, pool: Pool, now: float) -> None:
         snapshot.memory = replace(bounded(snapshot.memory, now, pool.retry_interval), passed_at=0)
         snapshot.nodes = bounded(snapshot.nodes, now, 0)
     for node in snapshot.nodes.values():
-        closing, report = node.closing, node.report
-        if (
-            max(closing.at if closing else 0, report.at if report else 0, node.evicted_at or 0)
-            > now + TOLERANCE
-        ):
+        if node.last_moment > now + TOLERANCE:
             snapshot.nodes[node.id] = bounded(node, now, 0)
     # A write's times come from whichever instance sent it.
     snapshot.intents = bounded(snapshot.intents, now, _LONGEST_RETRY_AFTER)

@@ -107,7 +107,11 @@ def _changed_nodes(view: PoolView, closings: Closings, rollout: Rollout) -> dict
     """Close the nodes that a step proposed to close, and reopen the rest."""
     changed, snapshot = {}, view.snapshot
     for node in (node for each in view.sets.values() for node in each.nodes):
-        vm_id = node.vm.vm_id
+        vm_id = node.id
+        if not (
+            node.closing or node.due or node.disruption_slot or vm_id in closings or vm_id in rollout.due
+        ):
+            continue
         reason, due = closings.get(vm_id), rollout.due.get(vm_id)
         refresh = (due.reason, due.urgent) if due else (None, False)
         wanted = reason, *refresh, vm_id in rollout.with_slot
@@ -115,10 +119,7 @@ def _changed_nodes(view: PoolView, closings: Closings, rollout: Rollout) -> dict
             continue
         # What cannot be seen or told stays as it is, unless something is to be done to it.
         if reason is None and (
-            not node.listed
-            or node.parked
-            or view.phases[vm_id] == "deleting"
-            or snapshot.scheduler_unreachable
+            not node.listed or node.parked or node.phase == "deleting" or snapshot.scheduler_unreachable
         ):
             continue
         changed[vm_id] = replace(
@@ -132,7 +133,7 @@ def _changed_nodes(view: PoolView, closings: Closings, rollout: Rollout) -> dict
 
 
 def _totals(view: PoolView, sizing: Sizing, sent: Dispatch) -> Totals:
-    there = sum(phase in (*SERVING, "reimaging") for phase in view.phases.values())
+    there = sum(view.phases[phase] for phase in (*SERVING, "reimaging"))
     lacking = there < sizing.wanted and view.pool.owns_size
     short = (
         sizing.unmet + sum(sizing.asked.values()) + len(sizing.started) - sent.growth.total() - sent.starts

@@ -26,7 +26,7 @@ class Allocator:
     """Keeps count of what one pass asks of each set."""
 
     def __init__(self, view: PoolView, quotas: Mapping[str, QuotaState], parked: list[Node]) -> None:
-        self._view, self._sets, self._offers = view, list(view.sets.values()), 0
+        self._view, self._sets = view, list(view.sets.values())
         self.asked = dict.fromkeys(view.sets, 0)
         self.denied = dict.fromkeys(view.sets, 0)
         """Nodes that work waits for, and that only the quota denies."""
@@ -57,13 +57,13 @@ class Allocator:
                 first = min(tier, key=lambda each: (each.estimate.at_most + self.asked[each.key], each.rank))
                 limit = self.limits.of_all(first)
                 if limit.nodes <= 0:
-                    bought += self._place(first, backlog, limit.undecided)
+                    bought += backlog.fill_new(offer(first), limit.undecided)
                     self.proposals.why += [limit.why] if limit.why else []
                     tier.remove(first)
                     continue
                 # Level the sets of a tier a little at a time. A set on its own takes all that it may.
                 most = limit.nodes if len(tier) == 1 else min(limit.nodes, 1 + backlog.left // 1000)
-                placed = self._place(first, backlog, most)
+                placed = backlog.fill_new(offer(first), most)
                 self.asked[first.key] += placed
                 bought += placed
         return bought
@@ -72,7 +72,7 @@ class Allocator:
         """Empty the backlog onto the first sets that suit it, and return how many nodes that would take."""
         unmet = 0
         for scale_set in self._sets if backlog.left else ():
-            needed = backlog.fill_endlessly(self._view.new_offer(scale_set))
+            needed = backlog.fill_new(self._view.new_offer(scale_set))
             unmet += needed
             why = self.limits.of_all(scale_set).why if needed else None
             if why:
@@ -116,11 +116,3 @@ class Allocator:
         if self._view.pool.strategy == "ordered":
             return [[each] for group in groups for each in group]
         return [[each for each in group if each.spot is spot] for group in groups for spot in (True, False)]
-
-    def _place(self, scale_set: SetPlan, backlog: Backlog, most: int) -> int:
-        count, offer = 0, self._view.new_offer(scale_set)
-        while count < most and backlog.fits(offer):
-            self._offers += 1
-            backlog.fill(f"new/{self._offers}", offer)
-            count += 1
-        return count

@@ -38,7 +38,7 @@ def needs_of(view: PoolView, supply: Supply, spare_nodes: int) -> Needs:
 
 def _about_to_be_lost(view: PoolView) -> list[Work]:
     """Work on nodes under an eviction notice. Once the notice has run out, the demand itself shows it."""
-    noticed = (view.snapshot.nodes[vm_id] for vm_id, phase in view.phases.items() if phase == "evicted")
+    noticed = view.in_phase("evicted")
     loads = (n.report.load for n in noticed if n.report and not n.idle and view.now < (n.taken_at or 0) - 1)
     return [Work(1, load.used if load.used and load.used.cpus else None) for load in loads]
 

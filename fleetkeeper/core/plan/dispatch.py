@@ -51,7 +51,7 @@ def dispatch(view: PoolView, sizing: Sizing, planned: Mapping[str, Node]) -> Dis
         starting, growing = _start(view, each, sizing, sent), _grow(view, each, sizing, sent)
         state = state.grown(view.now) if growing else state
         if each.writable:
-            closed = [node for old in each.nodes if (node := planned.get(old.vm.vm_id, old)).closing]
+            closed = [node for old in each.nodes if (node := planned.get(old.id, old)).closing]
             state = _batch(view, each, state, closed, growing or starting, sent)
         sent.sets[each.key] = state
     return sent
@@ -80,7 +80,7 @@ def _grow(view: PoolView, scale_set: SetPlan, sizing: Sizing, sent: Dispatch) ->
         sent.proposals.why.append(Why("waiting", text, scale_set, put_off.until))
         return False
     replaced = [
-        n for n in scale_set.nodes if n.id not in sizing.counted_on and n.vm.provisioning != "deleting"
+        n for n in sizing.counted_out if n.set_key == scale_set.key and n.vm.provisioning != "deleting"
     ]
     intent = _intent(view, scale_set, "grow", replaced[:_LARGEST_BATCH], sent)
     intent = replace(intent, count=count, capacity=known.capacity + count, floor=known.at_least)

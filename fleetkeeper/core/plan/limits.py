@@ -84,8 +84,9 @@ class Limits:
 
     def being_tried(self, scale_set: SetPlan) -> int:
         """VMs that have been asked of the set and have yet to come up."""
-        booting = sum(self._view.phases[node.id] == "booting" for node in scale_set.nodes)
-        return booting + scale_set.estimate.pending_vms + self._asked[scale_set.key]
+        return (
+            len(scale_set.in_phase("booting")) + scale_set.estimate.pending_vms + self._asked[scale_set.key]
+        )
 
     def _taken(self, scale_set: SetPlan) -> int:
         return scale_set.estimate.at_most - scale_set.estimate.empty_capacity + self._asked[scale_set.key]

@@ -1,6 +1,7 @@
 """Packs waiting work onto nodes, largest shapes first. It counts by shape, never by single item."""
 
 import math
+import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -8,6 +9,9 @@ from msgspec.structs import replace
 
 from fleetkeeper.core.model.demand import Load, Work
 from fleetkeeper.core.model.resources import Resources
+
+_Load = list[tuple[int, int]]
+"""What one node takes: for each shape, its index and a number of items."""
 
 
 class DuplicateIdentity(Exception):
@@ -52,6 +56,7 @@ class Backlog:
         self._counts = [work.count for work in self._shapes]
         self._offered: set[str] = set()
         self._fitting: dict[Offer, list[int]] = {}
+        self._loads: dict[tuple[Offer, Resources | None], _Load] = {}
         self.left = sum(self._counts)
 
     @property
@@ -62,44 +67,51 @@ class Backlog:
 
     def fits(self, offer: Offer, room: Resources | None = None) -> bool:
         """Whether `fill` would place anything."""
-        shapes = (self._shapes[index] for index in self._shapes_for(offer) if self._counts[index])
-        return any(room is None or (work.shared and room.holds(work.shared) >= 1) for work in shapes)
+        return bool(self._load(offer, room))
 
     def fill(self, identity: str, offer: Offer, room: Resources | None = None) -> bool:
         """Place what fits on one node, which is empty unless `room` is given. True if anything did."""
         if identity in self._offered:
             raise DuplicateIdentity(identity)
         self._offered.add(identity)
-        free, before = room or offer.room, self.left
-        for index in self._shapes_for(offer):
-            waiting, needs = self._counts[index], self._shapes[index].shared
-            if not waiting:
-                continue
-            if needs is None:
-                if room is None and self.left == before:
-                    self._take(index, 1)
-                    break
-            elif needs.cpus <= free.cpus + 1e-6 and (count := int(min(waiting, free.holds(needs)))):
-                free = free.less(needs, count)
-                self._take(index, count)
-        return self.left < before
+        return bool(self._fill_alike(offer, room, 1))
 
-    def fill_endlessly(self, offer: Offer) -> int:
-        """Place all that fits on new nodes, and return how many. Alike nodes are filled at once."""
+    def fill_new(self, offer: Offer, most: int = sys.maxsize) -> int:
+        """Place what fits on up to `most` new nodes, and return how many it took."""
         nodes = 0
-        while self.fits(offer):
-            before = list(self._counts)
-            self.fill(f"endless/{len(self._offered)}", offer)
-            taken = {i: was - self._counts[i] for i, was in enumerate(before) if was != self._counts[i]}
-            repeats = min(self._counts[i] // count for i, count in taken.items())
-            for index, count in taken.items():
-                self._take(index, count * repeats)
-            nodes += 1 + repeats
+        while nodes < most and (filled := self._fill_alike(offer, None, most - nodes)):
+            nodes += filled
         return nodes
 
-    def _take(self, index: int, count: int) -> None:
-        self._counts[index] -= count
-        self.left -= count
+    def _fill_alike(self, offer: Offer, room: Resources | None, most: int) -> int:
+        """Give up to `most` alike nodes the same load, for as long as the work lasts, and return how many."""
+        load, counts = self._load(offer, room), self._counts
+        nodes = min(most, *(counts[index] // count for index, count in load)) if load and most > 1 else 1
+        for index, count in load:
+            counts[index] -= count * nodes
+            self.left -= count * nodes
+        return nodes if load else 0
+
+    def _load(self, offer: Offer, room: Resources | None) -> _Load:
+        """What such a node would take. That stays the same until one of the shapes in it runs short."""
+        load = self._loads.get((offer, room))
+        if load is not None:
+            for index, count in load:
+                if self._counts[index] < count:
+                    break
+            else:
+                return load
+        load, free = [], room or offer.room
+        for index in self._shapes_for(offer):
+            waiting, needs = self._counts[index], self._shapes[index].shared
+            if waiting and needs is None and room is None and not load:
+                load.append((index, 1))
+                break
+            if waiting and needs and (count := int(min(waiting, free.holds(needs)))):
+                free = free.less(needs, count)
+                load.append((index, count))
+        self._loads[offer, room] = load
+        return load
 
     def _shapes_for(self, offer: Offer) -> list[int]:
         if offer not in self._fitting:

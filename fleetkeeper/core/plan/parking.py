@@ -81,8 +81,8 @@ def _start_fails(view: PoolView, scale_set: SetPlan) -> bool:
 def _idle_parked(view: PoolView, scale_set: SetPlan, closings: Closings) -> list[Node]:
     return [
         node
-        for node in scale_set.nodes
-        if closings.get(node.vm.vm_id) == "park" and node.listed and not view.is_starting(node)
+        for node in scale_set.in_phase("parked")
+        if closings.get(node.id) == "park" and node.listed and not view.is_starting(node)
     ]
 
 
@@ -115,7 +115,7 @@ def make_room(
     claims += [(_sharing(code, scale_set, sets), count) for scale_set, (code, count) in blocked.items()]
     for holders, count in claims:
         leaving = sum(
-            view.phases[n.id] == "deleting"
+            n.phase == "deleting"
             or n.id in proposals.closings
             or closings.get(n.id) in ("parked_stale", "park_for")
             for each in holders

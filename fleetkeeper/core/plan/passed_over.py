@@ -33,7 +33,7 @@ class Verdict(NamedTuple):
 
 def judge(view: PoolView, supply: Supply, work: list[Work]) -> Verdict:
     known, now = view.snapshot.memory.passed_over, view.now
-    ready, backlog = [node for node in supply.serving if view.phases[node.id] == "ready"], Backlog(work)
+    ready, backlog = [node for node in supply.serving if node.phase == "ready"], Backlog(work)
     # The clock runs for every open node that some waiting item fits, and restarts when it starts a job.
     roomy = list(
         islice(

@@ -60,7 +60,7 @@ class Proposals:
     look_again: list[float] = field(default_factory=list)
 
     def close(self, node: Node, reason: Reason) -> None:
-        _prefer(self.closings, node.vm.vm_id, reason)
+        _prefer(self.closings, node.id, reason)
 
 
 def ranked(*proposals: Proposals) -> Proposals:

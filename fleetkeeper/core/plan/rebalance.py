@@ -26,7 +26,8 @@ def rebalance(
 ) -> Proposals:
     """`closings` are those that scale-in has proposed."""
     proposals = Proposals(why=_why_not(view, allocator))
-    costlier = [node for node in reversed(supply.serving) if allocator.cheaper[node.set_key]]
+    serving = supply.serving if any(allocator.cheaper.values()) else []
+    costlier = [node for node in reversed(serving) if allocator.cheaper[node.set_key]]
     if not costlier:
         return proposals
     wanted = {each for node in costlier for each in allocator.cheaper[node.set_key]}
@@ -111,7 +112,7 @@ def _buy(allocator: Allocator, targets: list[SetPlan], work: Work) -> None:
 
 def _is_at_rest(view: PoolView, allocator: Allocator, supply: Supply) -> bool:
     growing = supply.upcoming or supply.pending_vms or any(allocator.asked.values()) or allocator.started
-    return not growing and all(phase in (*SERVING, "parked") for phase in view.phases.values())
+    return not growing and view.phases.keys() <= {*SERVING, "parked"}
 
 
 def _to_make_room(

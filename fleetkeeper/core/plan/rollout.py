@@ -8,11 +8,12 @@ ahead of their slot, and drain.
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from fleetkeeper.core.durations import format_duration
 from fleetkeeper.core.model.handshake import REFRESHES, action_for, overstayed
-from fleetkeeper.core.model.model_history import MODEL_LIMIT, NEAR_LIMIT, model_range
+from fleetkeeper.core.model.model_history import MODEL_LIMIT, NEAR_LIMIT
 from fleetkeeper.core.model.nodes import BootFailed, Node, Reason
 from fleetkeeper.core.model.sets import DisruptionSlots
 from fleetkeeper.core.plan.proposals import Closings, Proposals, Why
@@ -64,15 +65,13 @@ def _hand_out_slots(
     view: PoolView, rollout: Rollout, queue: list[Due], holders: list[Node], buying: int
 ) -> None:
     """A slot given up in this pass is handed out in the next, by when nothing can have committed its node."""
-    budget, out = (
-        view.pool.unavailable_limit(sum(phase != "parked" for phase in view.phases.values())),
-        Counter(node.set_key for node in holders),
-    )
+    budget = view.pool.unavailable_limit(view.phases.total() - view.phases["parked"])
+    out = Counter(node.set_key for node in holders)
     free = budget - len(holders)
     if view.pool.owns_size and any(action_for(due.reason, view.pool) == "remove" for due in queue):
         # A node that is deleted is out of service until its replacement is up.
         pending = sum(each.estimate.pending_vms for each in view.sets.values())
-        free -= buying + pending + list(view.phases.values()).count("booting")
+        free -= buying + pending + view.phases["booting"]
     keys = dict.fromkeys(due.node.set_key for due in queue)
     room = {key: _allowed(view, view.sets[key], budget) - out[key] for key in keys}
     busy = []
@@ -130,13 +129,7 @@ def _free_models_for_deletes(
 
 def _limit_blocks_deletes(scale_set: SetPlan) -> bool:
     refused = scale_set.state.backoffs.get("remove")
-    return bool(
-        refused and refused.failure.kind == "model_limit" and _models_in_use(scale_set) >= MODEL_LIMIT
-    )
-
-
-def _models_in_use(scale_set: SetPlan) -> int:
-    return model_range(scale_set.state.models, scale_set.nodes).at_most
+    return bool(refused and refused.failure.kind == "model_limit" and scale_set.models.at_most >= MODEL_LIMIT)
 
 
 def _allowed(view: PoolView, scale_set: SetPlan, budget: int) -> int:
@@ -144,13 +137,14 @@ def _allowed(view: PoolView, scale_set: SetPlan, budget: int) -> int:
         return 0
     if scale_set.state.models.latest.proven:
         return budget
-    canaries = (n for n in scale_set.nodes if n.report and not (n.stale or n.partly_reimaged or n.lost))
-    return min(budget, CANARIES - sum(not node.disruption_slot for node in canaries))
+    current = (n for n in scale_set.nodes if n.report and not (n.stale or n.partly_reimaged or n.lost))
+    canaries = islice((node for node in current if not node.disruption_slot), CANARIES)
+    return min(budget, CANARIES - len(list(canaries)))
 
 
 def _is_still_out(view: PoolView, node: Node) -> bool:
     """Reimaged, and yet to come back."""
-    return node.booting_since is not None and view.phases[node.id] not in ("deleting", "stopped")
+    return node.booting_since is not None and node.phase not in ("deleting", "stopped")
 
 
 def _is_between_jobs(view: PoolView, node: Node) -> bool:
@@ -160,8 +154,10 @@ def _is_between_jobs(view: PoolView, node: Node) -> bool:
 
 def _queue(view: PoolView, scale_set: SetPlan, closings: Closings, proposals: Proposals) -> list[Due]:
     """The set's nodes that need refreshing and may be refreshed."""
-    needing = [(node, reason) for node in scale_set.nodes if (reason := _need(view, node))]
-    proposals.why += _explain(view, scale_set, [node for node in scale_set.nodes if node.stale])
+    suspects = (n for n in scale_set.nodes if n.stale or n.partly_reimaged)
+    nodes = suspects if view.pool.max_age is None else scale_set.nodes
+    needing = [(node, reason) for node in nodes if (reason := _need(view, node))]
+    proposals.why += _explain(view, scale_set, scale_set.stale)
     if not needing:
         return []
     if not view.may_disturb or not scale_set.closable:
@@ -189,10 +185,8 @@ def _in_order(scale_set: SetPlan, needing: list[Node], eligible: list[tuple[Node
     """The models with the fewest nodes at work are the quickest to free."""
     at_work = Counter(_model_of(node) for node in needing if not node.idle)
     models = sorted(dict.fromkeys(_model_of(n) for n in needing if n.stale), key=lambda m: at_work[m])
-    ranks, to_free = (
-        {model: rank for rank, model in enumerate(models)},
-        _models_in_use(scale_set) - NEAR_LIMIT + 1,
-    )
+    ranks = {model: rank for rank, model in enumerate(models)}
+    to_free = scale_set.models.at_most - NEAR_LIMIT + 1
     queue = []
     for node, reason in eligible:
         rank = ranks.get(_model_of(node), len(ranks))
@@ -213,7 +207,7 @@ def _need(view: PoolView, node: Node) -> Reason | None:
 
 
 def _can_refresh(view: PoolView, node: Node) -> bool:
-    phase, vm = view.phases[node.vm.vm_id], node.vm
+    phase, vm = node.phase, node.vm
     if vm.protected_from_actions or node.offline or not node.listed:
         return False
     if vm.protected_from_scale_in and not node.stale and view.pool.owns_size:
@@ -226,7 +220,7 @@ def _can_refresh(view: PoolView, node: Node) -> bool:
 
 def _model_of(node: Node) -> int | str:
     """A node of unknown model may be the only one on it."""
-    return node.vm.vm_id if node.model is None else node.model
+    return node.id if node.model is None else node.model
 
 
 def _explain(view: PoolView, scale_set: SetPlan, stale: list[Node]) -> Iterator[Why]:
@@ -234,7 +228,7 @@ def _explain(view: PoolView, scale_set: SetPlan, stale: list[Node]) -> Iterator[
         return
     pool, label = view.pool, scale_set.label
     start = counted(len(stale), f"node[s] of {label} [is|are] on an old model")
-    if (most := _models_in_use(scale_set)) >= NEAR_LIMIT:
+    if (most := scale_set.models.at_most) >= NEAR_LIMIT:
         text = f"{label} has up to {most} of Azure's {MODEL_LIMIT} models in use."
         yield Why(
             "near_model_limit", text, scale_set, help="Hold further model changes until some are freed."
@@ -272,6 +266,6 @@ def _holdouts(view: PoolView, scale_set: SetPlan, stale: list[Node]) -> str:
         text += f" {name} has been running {job or 'a job'} for {format_duration(view.now - since)}."
     if protected := sum(node.vm.protected_from_actions for node in stale):
         text += " " + counted(protected, "[is|are] protected from scale set actions.")
-    if unheard := sum(view.phases[node.id] == "unheard" for node in stale):
+    if unheard := sum(node.phase == "unheard" for node in stale):
         text += " " + counted(unheard, "[has|have] not checked in, and so [counts|count] as busy.")
     return text

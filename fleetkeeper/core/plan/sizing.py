@@ -44,8 +44,8 @@ class Sizing:
     for_work: frozenset[str] = frozenset()
     """The sets that are asked because of that cause, and not only to replace costlier nodes."""
     denied: Mapping[str, int] = field(default_factory=Counter)
-    counted_on: frozenset[str] = frozenset()
-    """The nodes that were counted as supply."""
+    counted_out: Sequence[Node] = ()
+    """The nodes that were not counted as supply."""
     started: Sequence[Node] = ()
     forecast: ForecastStatus | None = None
 
@@ -54,7 +54,7 @@ def size(view: PoolView, closings: Closings, quotas: Mapping[str, QuotaState]) -
     """`closings` are those that triage has proposed."""
     pool, memory = view.pool, view.snapshot.memory
     if not pool.owns_size:
-        return Sizing(len(view.phases), memory)
+        return Sizing(view.phases.total(), memory)
     allocator = Allocator(view, quotas, parking.startable(view, closings))
     supply = take_stock(view, closings, allocator.cheaper)
     minimum, spare_nodes = pool.floors(view.now)
@@ -92,7 +92,7 @@ def size(view: PoolView, closings: Closings, quotas: Mapping[str, QuotaState]) -
         _reason(view, wanted, supply, expected.spares),
         for_work,
         allocator.denied,
-        frozenset(node.vm.vm_id for node in (*supply.serving, *supply.upcoming)),
+        supply.counted_out,
         allocator.started,
         expected.status,
     )
@@ -138,7 +138,7 @@ def _peaks(view: PoolView, wanted: int, needs: Needs) -> tuple[tuple[float, int]
         return ()
     peaks, now = view.snapshot.memory.peaks, view.now
     # The last size stood until now. On the first pass, what is already there gets a full timeout too.
-    last = peaks[-1][1] if peaks else len(view.phases)
+    last = peaks[-1][1] if peaks else view.phases.total()
     earlier = [(at, n) for at, n in peaks[:-1] if now - at < view.pool.idle_timeout and n > max(last, wanted)]
     return (*earlier, *([(now, last)] if last > wanted else []), (now, wanted))
 
@@ -172,6 +172,8 @@ def _scale_in(
 ) -> Proposals:
     """`keep` is the minimum, which holds only the sets that it may use, and the recent peak."""
     pool, proposals, spare = view.pool, Proposals(), packed.spare
+    if not spare and len(supply.serving) <= (pool.max_nodes or 0):
+        return proposals
     listed = sum(node.listed for node in supply.serving)
     # Nodes out for a reimage are coming back, but a new VM that may yet fail is no reason to give one up.
     there = listed + sum(node.disruption_slot or node.phase == "reimaging" for node in supply.upcoming)

@@ -44,7 +44,7 @@ def expect(view: PoolView, supply: Supply, needs: Needs) -> Expected:
 def _demand(view: PoolView, supply: Supply, needs: Needs) -> int:
     """In nodes. Work that the ceiling keeps waiting is no reason for spares."""
     backlog = Backlog(needs.work)
-    waiting = sum(backlog.fill_endlessly(view.new_offer(each)) for each in view.sets.values())
+    waiting = sum(backlog.fill_new(view.new_offer(each)) for each in view.sets.values())
     busy = sum(not node.idle for node in supply.serving if node.report) if needs.counts_busy else 0
     return min(busy + waiting, view.pool.max_nodes or 0)
 
@@ -52,7 +52,7 @@ def _demand(view: PoolView, supply: Supply, needs: Needs) -> int:
 def _timed(view: PoolView, supply: Supply, times: LeadTimes) -> LeadTimes:
     coming = {}
     for node in supply.upcoming:
-        phase = view.phases[node.id]
+        phase = node.phase
         if phase == "starting" and node.commitment:
             coming[node.id] = Coming(node.commitment.since, from_parking=True)
         elif phase == "booting" and (node.id in times.coming or not node.has_run):

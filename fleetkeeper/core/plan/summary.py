@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from fleetkeeper.core.durations import format_time
 from fleetkeeper.core.model.handshake import REFRESHES
-from fleetkeeper.core.model.model_history import model_range
 from fleetkeeper.core.model.status import (
     Explanation,
     ForecastStatus,
@@ -65,16 +64,15 @@ class Totals(NamedTuple):
 def summarise(
     view: PoolView, proposals: Proposals, totals: Totals, quotas: Mapping[str, QuotaState]
 ) -> PoolStatus:
-    demand, nodes = view.demand, [node for each in view.sets.values() for node in each.nodes]
+    demand = view.demand
     sets = {
         each.label: _set_status(view, each, totals.growth[each.key], quotas) for each in view.sets.values()
     }
     costs = [status.hourly_cost for status in sets.values()]
-    upcoming = totals.starts + sum(map(view.is_coming, nodes)) + sum(each.upcoming for each in sets.values())
+    coming = sum(map(view.is_coming, view.in_phase("booting", "reimaging", "parked", "starting")))
+    upcoming = totals.starts + coming + sum(each.upcoming for each in sets.values())
     silent, waiting = view.snapshot.silent, sum(work.count for work in demand.waiting)
-    ready = sum(
-        view.phases[n.vm.vm_id] == "ready" and not n.offline and n.vm.vm_id not in silent for n in nodes
-    )
+    ready = len([node for node in view.in_phase("ready") if not node.offline and node.id not in silent])
     why = sorted(_explanations(view, proposals.why), key=lambda entry: entry.code not in _BLOCKING)
     return PoolStatus(
         mode=view.pool.mode,
@@ -82,7 +80,9 @@ def summarise(
         updated_at=format_time(view.now),
         wanted=totals.wanted,
         ready=ready,
-        busy=sum(n.report is not None and not n.idle and not n.work_is_lost for n in nodes),
+        busy=len(
+            [node for node in view.in_phase("ready", "closed", "evicted") if node.report and not node.idle]
+        ),
         upcoming=upcoming,
         short=totals.short,
         short_since=None if totals.short_since is None else format_time(totals.short_since),
@@ -141,14 +141,14 @@ def _set_status(
 ) -> SetStatus:
     state, price = scale_set.state, scale_set.config.hourly_price
     listed = [node for node in scale_set.nodes if node.listed]
-    phases = Counter(view.phases[node.vm.vm_id] for node in listed)
+    phases = Counter([node.phase for node in listed])
     parked, parked_price = phases["parking"] + phases["parked"], scale_set.config.parked_hourly_price or 0
     running = len(listed) - phases["stopped"] - parked
     return SetStatus(
         id=scale_set.config.id,
         nodes=len(listed),
-        stale=sum(node.stale for node in listed),
-        models=model_range(state.models, listed),
+        stale=sum(node.listed for node in scale_set.stale),
+        models=scale_set.models,
         last_error=_last_error(scale_set, quotas.get(scale_set.place)),
         capacity=state.spec.capacity if state.spec else None,
         upcoming=scale_set.estimate.pending_vms + growth,

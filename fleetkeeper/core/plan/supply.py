@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from fleetkeeper.core.model.nodes import Node, Reason
+from fleetkeeper.core.model.nodes import Node, Phase, Reason
 from fleetkeeper.core.model.resources import Resources
 from fleetkeeper.core.plan.packing import Backlog, Offer
 from fleetkeeper.core.plan.proposals import Closings
 from fleetkeeper.core.plan.view import PoolView, SetPlan
 
-SERVING = ("ready", "unheard", "closed")
+SERVING: tuple[Phase, ...] = ("ready", "unheard", "closed")
 SHRINKING: tuple[Reason, ...] = ("scale_in", "dearer_set", "park")
 _COMING_BACK: tuple[Reason, ...] = ("max_jobs", "reimage", "sick", "maintenance")
 
@@ -23,6 +23,7 @@ class Supply:
     pending_vms: int = 0
     removable: set[str] = field(default_factory=set)
     """The serving nodes that nothing keeps from being removed."""
+    counted_out: list[Node] = field(default_factory=list)
 
     @property
     def total(self) -> int:
@@ -30,7 +31,7 @@ class Supply:
 
     def without(self, vm_ids: frozenset[str]) -> "Supply":
         serving = [node for node in self.serving if node.id not in vm_ids] if vm_ids else self.serving
-        return Supply(serving, self.upcoming, self.pending_vms, self.removable)
+        return replace(self, serving=serving)
 
 
 @dataclass
@@ -47,33 +48,25 @@ def take_stock(view: PoolView, closings: Closings, cheaper: Mapping[str, list[Se
     for scale_set in view.sets.values():
         closable = scale_set.closable
         for node in scale_set.nodes:
-            phase, reason = view.phases[node.vm.vm_id], closings.get(node.vm.vm_id)
-            if reason in _COMING_BACK and phase in SERVING:
+            up, reason = node.phase in SERVING, closings.get(node.id)
+            if up and reason in _COMING_BACK:
                 # Until its job ends, it is as good as any other busy node.
                 (supply.upcoming if node.idle else supply.serving).append(node)
             elif reason not in (None, "park") or node.offline:
-                continue
-            elif phase in SERVING:
+                supply.counted_out.append(node)
+            elif up:
                 supply.serving.append(node)
                 if closable and _is_removable(view, scale_set, node):
-                    supply.removable.add(node.vm.vm_id)
-            elif view.is_coming(node):
-                supply.upcoming.append(node)
+                    supply.removable.add(node.id)
+            else:
+                (supply.upcoming if view.is_coming(node) else supply.counted_out).append(node)
 
     def order(node: Node) -> tuple[float, ...]:
         """Spare nodes go idle ones first, then stale, costlier and old."""
-        key, leaving = node.set_key, node.closed_for in SHRINKING
-        removable = node.vm.vm_id in supply.removable
-        return (
-            removable,
-            bool(cheaper[key]),
-            node.idle,
-            leaving,
-            node.stale,
-            view.sets[key].rank,
-            -node.born_at,
-        )
+        (costlier, rank), leaving = of_sets[node.set_key], node.closed_for in SHRINKING
+        return node.id in supply.removable, costlier, node.idle, leaving, node.stale, rank, -node.born_at
 
+    of_sets = {key: (bool(cheaper[key]), each.rank) for key, each in view.sets.items()}
     supply.serving.sort(key=order)
     return supply
 
@@ -100,7 +93,7 @@ def pack(
         moving = counts_busy and node.closed_for == "dearer_set" and bool(cheaper[node.set_key])
         busy = counts_busy and not node.idle
         room = room_on(view, node, busy) if backlog.left and not moving else None
-        filled = room is not None and backlog.fill(node.vm.vm_id, *room)
+        filled = room is not None and backlog.fill(node.id, *room)
         if moving or not (busy or filled):
             spare.append(node)
     offers = [(node.id, view.offer(node)) for node in supply.upcoming]

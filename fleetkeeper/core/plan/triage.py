@@ -3,35 +3,33 @@
 from collections.abc import Iterator
 
 from fleetkeeper.core.model.handshake import action_for, given_up, used_up
-from fleetkeeper.core.model.nodes import BootFailed, Node, Phase, Reason
+from fleetkeeper.core.model.nodes import BootFailed, Node, Reason
 from fleetkeeper.core.plan.parking import reasons_while_parked
 from fleetkeeper.core.plan.proposals import Proposals
 from fleetkeeper.core.plan.view import PoolView
 
 
 def triage(view: PoolView) -> Proposals:
-    proposals, pool, sick = Proposals(), view.pool, view.demand.sick
-    lost = []
-    for scale_set in view.sets.values():
-        for node in scale_set.nodes:
-            phase = view.phases[node.vm.vm_id]
-            marked = node.order or node.maintenance or pool.max_jobs or node.vm.vm_id in sick
-            if (phase != "ready" or marked) and phase != "deleting" and node.commitment is None:
-                parked = phase == "parked"
-                for reason in (
-                    reasons_while_parked(view, node, proposals) if parked else _reasons(view, node, phase)
-                ):
-                    # A reimage that has failed is the rollout's to repeat, or to give up for a replacement.
-                    if not (node.partly_reimaged and action_for(reason, pool) == "reimage"):
-                        proposals.close(node, reason)
-                lost += [node] if phase == "lost" and node.report else []
+    proposals, pool = Proposals(), view.pool
+    for node in _in_question(view):
+        for reason in reasons_while_parked(view, node, proposals) if node.parked else _reasons(view, node):
+            # A reimage that has failed is the rollout's to repeat, or to give up for a replacement.
+            if not (node.partly_reimaged and action_for(reason, pool) == "reimage"):
+                proposals.close(node, reason)
     if pool.mode == "manage" and pool.remove_lost_after is not None:
-        _give_up(view, lost, pool.remove_lost_after, proposals)
+        _give_up(view, [n for n in view.in_phase("lost") if n.report], pool.remove_lost_after, proposals)
     return proposals
 
 
-def _reasons(view: PoolView, node: Node, phase: Phase) -> Iterator[Reason]:
-    pool, manages = view.pool, view.pool.mode == "manage"
+def _in_question(view: PoolView) -> list[Node]:
+    """Not those that an action has taken, or that are ready and have nothing against them."""
+    sick, counts_jobs = view.demand.sick, view.pool.max_jobs is not None
+    marked = [n for n in view.in_phase("ready") if n.order or n.maintenance or counts_jobs or n.id in sick]
+    return marked + view.in_phase("booting", "unheard", "closed", "parked", "evicted", "lost", "stopped")
+
+
+def _reasons(view: PoolView, node: Node) -> Iterator[Reason]:
+    pool, phase, manages = view.pool, node.phase, view.pool.mode == "manage"
     if node.order and (manages or node.order in ("hold", "drain")):
         yield node.order
     if phase in ("stopped", "evicted"):

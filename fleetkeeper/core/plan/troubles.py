@@ -59,7 +59,7 @@ def _of_set(view: PoolView, scale_set: SetPlan) -> Iterator[Why]:
 
 def _of_nodes(view: PoolView, scale_set: SetPlan) -> Iterator[Why]:
     pool, label = view.pool, scale_set.label
-    phases = Counter(view.phases[node.vm.vm_id] for node in scale_set.nodes)
+    phases = Counter({phase: len(nodes) for phase, nodes in scale_set.by_phase.items()})
     if phases["lost"]:
         text = counted(phases["lost"], f"node[s] of {label} [has|have] not reported")
         help = (
@@ -84,7 +84,7 @@ def _of_nodes(view: PoolView, scale_set: SetPlan) -> Iterator[Why]:
             failed, f"VM[s] of {label} [runs|run] in state Failed, and still [counts|count] as capacity."
         )
         yield Why("failed_vms", text, scale_set, help="Set busy: check-in to count only nodes that work.")
-    quiet = [n for n in scale_set.nodes if view.phases[n.vm.vm_id] in ("lost", "unheard", "booting")]
+    quiet = scale_set.in_phase("lost", "unheard", "booting")
     running = [node for node in quiet if pool.reports and node.vm.provisioning != "creating"]
     if clashing := len(view.snapshot.namesakes(running)):
         text = counted(

@@ -1,14 +1,19 @@
 """A pool and each of its scale sets as the planning steps see them. No step changes either."""
 
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from fleetkeeper.core.config import Pool, SetConfig
 from fleetkeeper.core.estimate import Estimate, estimate
 from fleetkeeper.core.model.cloud import Size
 from fleetkeeper.core.model.intents import Intent
+from fleetkeeper.core.model.model_history import model_range
 from fleetkeeper.core.model.nodes import Node, Phase
 from fleetkeeper.core.model.sets import SetState
 from fleetkeeper.core.model.snapshot import PoolSnapshot
+from fleetkeeper.core.model.status import ModelRange
 from fleetkeeper.core.plan.packing import Offer
 from fleetkeeper.core.quota.state import place_key
 
@@ -26,10 +31,23 @@ class SetPlan:
     state: SetState
     nodes: list[Node]
     """Those that are listed, or that a partial listing may have missed."""
+    by_phase: Mapping[Phase, list[Node]]
+    """The same nodes. A phase that none is in is left out."""
     intents: list[Intent]
     estimate: Estimate
     sizes: list[Size]
     """What a new VM may turn out to be, largest first."""
+
+    def in_phase(self, *phases: Phase) -> list[Node]:
+        return [node for phase in phases for node in self.by_phase.get(phase, ())]
+
+    @cached_property
+    def stale(self) -> list[Node]:
+        return [node for node in self.nodes if node.stale]
+
+    @cached_property
+    def models(self) -> ModelRange:
+        return model_range(self.state.models, self.nodes)
 
     @property
     def size(self) -> Size:
@@ -81,28 +99,38 @@ class PoolView:
     def __init__(self, snapshot: PoolSnapshot, pool: Pool, now: float) -> None:
         self.snapshot, self.pool, self.now, self.demand = snapshot, pool, now, snapshot.demand
         self.sets: dict[str, SetPlan] = {}
-        self.phases: dict[str, Phase] = {}
-        """Of each node that has not gone."""
         self._offers: dict[tuple[str, str | None], Offer] = {}
         self._to_start = {
             vm_id for i in snapshot.intents if i.kind == "start" and i.state == "pending" for vm_id in i.nodes
         }
         logs = (write for state in snapshot.sets.values() for write in state.log)
         self._failed = {write.id for write in logs if write.outcome == "failed"}
-        members: dict[str, list[Node]] = {entry.ref.key: [] for entry in pool.scale_sets}
+        members: defaultdict[str, list[Node]] = defaultdict(list)
         for node in snapshot.nodes.values():
-            members.get(node.set_key, []).append(node)
-        for rank, (entry, (key, nodes)) in enumerate(zip(pool.scale_sets, members.items(), strict=True)):
-            state, intents = snapshot.sets.get(key, SetState()), snapshot.intents_of(key)
-            live = [node for node in nodes if not node.gone]
-            self.phases.update((node.vm.vm_id, node.phase) for node in live)
-            known = estimate(state, nodes, intents, pool, now)
-            sizes = state.sizes_offered(entry)
-            self.sets[key] = SetPlan(key, entry.label, rank, entry, state, live, intents, known, sizes)
+            members[node.set_key].append(node)
+        for rank, entry in enumerate(pool.scale_sets):
+            self.sets[entry.ref.key] = self._set_plan(rank, entry, members[entry.ref.key])
+        self.phases = Counter[Phase]()
+        """How many of the pool's nodes are in each."""
+        for each in self.sets.values():
+            self.phases.update({phase: len(nodes) for phase, nodes in each.by_phase.items()})
         # With no spot set at all, a name that matches none keeps the floor from being bought elsewhere.
         spot_sets = tuple(key for key, each in self.sets.items() if each.spot) or ("",)
         self.floor_sets = spot_sets if pool.min_nodes_on == "spot" else ()
         """The keys of the only sets that minimums and spares may use. Empty for any."""
+
+    def _set_plan(self, rank: int, entry: SetConfig, nodes: list[Node]) -> SetPlan:
+        key = entry.ref.key
+        state, intents = self.snapshot.sets.get(key, SetState()), self.snapshot.intents_of(key)
+        by_phase: defaultdict[Phase, list[Node]] = defaultdict(list)
+        for node in nodes:
+            by_phase[node.phase].append(node)
+        live = [node for node in nodes if not node.gone] if by_phase.pop("gone", None) else nodes
+        known, sizes = estimate(state, nodes, intents, self.pool, self.now), state.sizes_offered(entry)
+        return SetPlan(key, entry.label, rank, entry, state, live, dict(by_phase), intents, known, sizes)
+
+    def in_phase(self, *phases: Phase) -> list[Node]:
+        return [node for each in self.sets.values() for node in each.in_phase(*phases)]
 
     @property
     def may_disturb(self) -> bool:
@@ -120,10 +148,10 @@ class PoolView:
     def offer(self, node: Node) -> Offer:
         """What this node could take if it were empty."""
         key = node.set_key, node.vm.size
-        if key not in self._offers:
-            scale_set = self.sets[node.set_key]
-            self._offers[key] = self._offer(scale_set, scale_set.state.size_of(scale_set.config, node.vm))
-        return self._offers[key]
+        if (offer := self._offers.get(key)) is None:
+            each = self.sets[node.set_key]
+            offer = self._offers[key] = self._offer(each, each.state.size_of(each.config, node.vm))
+        return offer
 
     def _offer(self, scale_set: SetPlan, size: Size) -> Offer:
         room = self.demand.allocatable.get(size.name.lower(), size.resources)
@@ -131,15 +159,16 @@ class PoolView:
 
     def is_coming(self, node: Node) -> bool:
         """It is booting, being reimaged or being started, and may be counted on."""
-        phase = self.phases[node.vm.vm_id]
-        if phase in ("parked", "starting"):
+        if node.phase in ("parked", "starting"):
             return self.is_starting(node) and not self.is_overdue(node)
-        return phase in ("booting", "reimaging") and node.evicted_at is None and not self.is_overdue(node)
+        return (
+            node.phase in ("booting", "reimaging") and node.evicted_at is None and not self.is_overdue(node)
+        )
 
     def is_starting(self, node: Node) -> bool:
         """A start of this parked node is stored or under way, and has not been seen to fail."""
         if node.parked:
-            return node.vm.vm_id in self._to_start and node.closed_for == "park"
+            return node.id in self._to_start and node.closed_for == "park"
         commitment = node.commitment
         if commitment is None or commitment.kind != "start":
             return False

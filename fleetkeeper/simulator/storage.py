@@ -135,13 +135,13 @@ class MemoryTables(_Service):
         view._load = load
         return view
 
-    def dump(self, table: str) -> dict[tuple[str, str], str]:
-        """Every row's text by partition and key, uncounted and unhooked."""
+    def dump(self, table: str, start: str = "", end: str | None = None) -> dict[tuple[str, str], str]:
+        """The text of every row in a range of keys, by partition and key, uncounted and unhooked."""
         return {
-            (partition, key): held.rows[key].text
+            (partition, row.key): row.text
             for (name, partition), held in self._partitions.items()
             if name == table
-            for key in held.keys
+            for row in held.between(start, end, len(held.keys))[0]
         }
 
     async def get(self, table: str, partition: str, key: str) -> Row | None:

@@ -37,10 +37,9 @@ class Loaded:
 
     def snapshot(self, name: str, token: str) -> PoolSnapshot:
         sets, nodes = dict(self.sets), dict(self.nodes)
-        for node in self.nodes.values():
-            if node.set_key not in self.sets:
-                # Its set's model history is lost, and a new one numbers its entries afresh.
-                sets[node.set_key], nodes[node.id] = SetState(), replace(node, model=None, older_than=None)
+        for node in [node for node in nodes.values() if node.set_key not in sets]:
+            # Its set's model history is lost, and a new one numbers its entries afresh.
+            sets[node.set_key], nodes[node.id] = SetState(), replace(node, model=None, older_than=None)
         if self.damaged:
             sets = {key: replace(state, relist=True) for key, state in sets.items()}
         return PoolSnapshot(

@@ -56,16 +56,16 @@ async def read_sets(app: App, snapshot: PoolSnapshot, pool: Pool, hints: dict[st
 def _due_at(snapshot: PoolSnapshot, pool: Pool, key: str, hints: dict[str, Hint], now: float) -> float | None:
     state = snapshot.sets[key]
     listed_at = state.listed_at or 0
-    scheduled = next_listing(state, snapshot.nodes_of(key), snapshot.intents_of(key), pool, now)
-    if "read" in state.backoffs:
-        return scheduled
-    if now - listed_at >= pool.resync_interval:
-        return now
-    times = [] if scheduled is None else [scheduled]
+    if failed := state.backoffs.get("read"):
+        return failed.retry_at
+    times = [now] if now - listed_at >= pool.resync_interval else []
     if rows.HINT + key in hints:
         times.append(listed_at + min(_SPACING, pool.resync_interval))
     if rows.STRANGER in hints:
         times.append(listed_at + _STRANGER_SPACING)
+    if not any(at <= now for at in times):
+        scheduled = next_listing(state, snapshot.nodes_of(key), snapshot.intents_of(key), pool, now)
+        times += [] if scheduled is None else [scheduled]
     return min(times, default=None)
 
 
@@ -142,9 +142,8 @@ async def _with_sizes(app: App, state: SetState, pool: Pool, entry: SetConfig, l
         configured = {size.name.lower(): size for size in state.sizes_offered(entry)}
         known = known | configured | {name: size for name, size in known.items() if size.cpus}
         state = replace(state, quota_cpus=0, quota_names=())
-    names = {
-        name.lower(): name for name in (*(vm.size for vm in listing.vms), *(spec.mix or [spec.size])) if name
-    }
+    own = dict.fromkeys([vm.size for vm in listing.vms])
+    names = {name.lower(): name for name in (*own, *(spec.mix or [spec.size])) if name}
     recheck = app.now() - state.sizes_checked_at >= pool.retry_interval
     unknown = [
         name

@@ -43,16 +43,16 @@ def unwatched_sets(interval: Interval, resync_interval: float) -> set[str]:
 def spells(interval: Interval, unwatched: set[str]) -> Counter[Spell]:
     """How many VMs had each spell."""
     found: Counter[Spell] = Counter()
-    steady: Counter[tuple[str, Billed | None]] = Counter()
+    steady: list[tuple[str, Billed | None]] = []
     for vm_id, old in interval.before.items():
         new = interval.after.get(vm_id, old)
         if new is old and old.commitment is None:
-            steady[old.set_key, _billed(old)] += 1
+            steady.append((old.set_key, _billed(old)))
         else:
             found.update(_of_known(old, new, interval, old.set_key in unwatched))
     for vm_id in interval.after.keys() - interval.before.keys():
         found.update(_of_new(interval.after[vm_id], interval))
-    for (key, billed), count in steady.items():
+    for (key, billed), count in Counter(steady).items():
         if billed:
             found[Spell(key, billed, interval.start, interval.end)] += count
     return found

@@ -44,7 +44,9 @@ class Counts:
         self._state, growths = state, writes.growths(log)
         self._appeared = Counter(node.origin for node in nodes) if growths else Counter[str | None]()
         self.live = [node for node in nodes if not node.gone]
-        self.dying = [node.vm.provisioning for node in self.live].count("deleting")
+        changing = [node for node in self.live if node.vm.provisioning != "succeeded"]
+        self.creating = [node for node in changing if node.vm.provisioning == "creating"]
+        self.dying = sum(node.vm.provisioning == "deleting" for node in changing)
         self.staying = len(self.live) - self.dying
         self.capacity = writes.expected_capacity(state, log)
         self.unlisted = sum(map(self.unlisted_of, growths))
@@ -76,7 +78,7 @@ def estimate(
     is_empty = not asked and (stood or (bool(growths) and growths[-1].outcome == "failed"))
     empty = counts.gap if is_empty else 0
     may_batch = not flying and not state.relist
-    at_rest = state.spec is not None and not state.spec.updating and all(n.listed for n in counts.live)
+    at_rest = state.spec is not None and not state.spec.updating
     return Estimate(
         at_least=sum(map(_surely_exists, counts.live)),
         at_most=len(counts.live) + max(counts.unlisted, counts.gap),
@@ -88,9 +90,9 @@ def estimate(
         may_start=not any(
             w.kind in ("remove", "trim") or (w.kind, w.state) in _UNSENT_STARTS for w in flying
         ),
-        may_trim=bool(empty) and stood and may_batch and at_rest,
+        may_trim=bool(empty) and stood and may_batch and at_rest and all(n.listed for n in counts.live),
         overdue=any(_is_overdue(write, pool, now) for write in log)
-        or any(n.vm.provisioning == "creating" and now - n.born_at >= pool.boot_timeout for n in counts.live),
+        or any(now - node.born_at >= pool.boot_timeout for node in counts.creating),
     )
 
 

@@ -42,13 +42,13 @@ def after_listing(
     listed = presence.identify(listing.set_key, known, listing.vms, log, pool, close_id, now)
     history = model_history.note_profile(state.models, state.spec, spec, now)
     history, listed = models.place(history, listed, listing.vms, log, now)
-    ids = {node.id for node in listed}
-    others = [node for node in known.values() if node.id not in ids]
+    ids = {vm.vm_id for vm in listing.vms}
+    others = [node for vm_id, node in known.items() if vm_id not in ids]
     lacked = presence.absent([n for n in others if not n.gone], listed, read, log, heartbeats, pool, now)
     nodes = [*listed, *lacked, *(node for node in others if node.gone)]
 
     same_capacity = state.spec is not None and state.spec.capacity == spec.capacity
-    same_vms = all(node.id in known for node in listed) and not any(node.gone for node in lacked)
+    same_vms = known.keys() >= ids and not any(node.gone for node in lacked)
     # Only a growth that is over leaves the gap to be judged. Any other write may yet close it.
     busy = any(writes.in_flight(w, pool, now) or w.kind in ("remove", "trim") for w in (*state.log, *intents))
     # The listing that started the count may have been made while a write was still running.

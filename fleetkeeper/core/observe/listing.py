@@ -33,8 +33,8 @@ def take_listing(snapshot: PoolSnapshot, pool: Pool, listing: Listing, now: floa
         snapshot.note(pool, now, "model", _describe(state.models.latest), key)
         state = replace(state, models=replace(state.models, unannounced=False))
     snapshot.sets[key] = state.cleared("read")
-    nodes = [_started_by_another(node, now) if node.parked else node for node in nodes]
-    changed = [node for node in nodes if node is not before.get(node.id)]
+    touched = [node for node in nodes if node is not before.get(node.id) or node.parked]
+    changed = [_started_by_another(node, now) if node.parked else node for node in touched]
     snapshot.nodes.update((node.id, node) for node in changed)
     if old.listed_at is not None:
         _note_losses(snapshot, pool, key, [(before.get(node.id), node) for node in changed], now)

@@ -75,7 +75,7 @@ def _claim(view: PoolView, scale_set: SetPlan, old: Claim | None) -> Claim:
     # A constrained size offers fewer vCPUs than it is charged for.
     cpus = max(state.sizes.get(size.name.lower(), size).cpus or size.cpus, state.quota_cpus)
     other_sizes: Counter[str] = Counter()
-    for name, count in Counter(node.vm.size for node in scale_set.nodes).items():
+    for name, count in Counter([node.vm.size for node in scale_set.nodes]).items():
         other = state.sizes.get(name.lower())
         if other and other.cpus and name.lower() != size.name.lower():
             other_sizes.subtract(dict.fromkeys(keys, count * cpus))

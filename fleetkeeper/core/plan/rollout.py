@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from fleetkeeper.core.durations import format_duration
 from fleetkeeper.core.model.handshake import REFRESHES, action_for, overstayed
@@ -25,7 +26,7 @@ _PATIENCE = 600.0
 """A node that has been draining for longer no longer keeps the others from starting to."""
 
 
-class Due(NamedTuple):
+class Due(Struct, frozen=True):
     place: tuple[float, ...]
     """In the queue for slots."""
     node: Node
@@ -183,17 +184,16 @@ def _queue(view: PoolView, scale_set: SetPlan, closings: Closings, proposals: Pr
 
 def _in_order(scale_set: SetPlan, needing: list[Node], eligible: list[tuple[Node, Reason]]) -> list[Due]:
     """The models with the fewest nodes at work are the quickest to free."""
-    at_work = Counter(_model_of(node) for node in needing if not node.idle)
-    models = sorted(dict.fromkeys(_model_of(n) for n in needing if n.stale), key=lambda m: at_work[m])
+    at_work = Counter([_model_of(node) for node in needing if not node.idle])
+    models = sorted(dict.fromkeys([_model_of(n) for n in needing if n.stale]), key=at_work.__getitem__)
     ranks = {model: rank for rank, model in enumerate(models)}
     to_free = scale_set.models.at_most - NEAR_LIMIT + 1
     queue = []
     for node, reason in eligible:
         rank = ranks.get(_model_of(node), len(ranks))
         place = not node.disruption_slot, rank >= to_free, node.closing is None, rank, node.born_at
-        queue.append(
-            Due(place, node, reason, urgent=rank < to_free and node.stale and node.model is not None)
-        )
+        urgent = rank < to_free and node.stale and node.model is not None
+        queue.append(Due(place, node, reason, urgent))
     return queue
 
 

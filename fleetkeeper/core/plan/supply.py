@@ -107,9 +107,10 @@ def pack(
 
 def room_on(view: PoolView, node: Node, busy: bool) -> tuple[Offer, Resources | None] | None:
     """The node's offer and, if it is busy, what is left of that. None if it has no room."""
-    offer, report = view.offer(node), node.report
+    offer = view.offer(node)
     if not busy:
         return offer, None
+    report = node.report
     left = offer.left_by(report.load, view.demand.largest) if report else None
     is_full = left is None or left.cpus <= 0 < offer.room.cpus
     return (offer, left) if not is_full and node.closed_for in (None, *SHRINKING) else None

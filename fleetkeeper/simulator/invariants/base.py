@@ -1,7 +1,6 @@
 """What every check shares: its view of the world, and how it reports."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -55,10 +54,12 @@ class Scene:
 
     def stored(self, prefix: str, kind: type[T], partition: str | None = None) -> Iterator[tuple[str, T]]:
         """The readable rows of one kind, in one pool's partition or in all, each with its partition."""
-        for (own, key), text in self.around.tables.dump(storage.POOLS).items():
-            if key.startswith(prefix) and partition in (None, own):
-                with suppress(storage.UnreadableData):
+        for (own, _), text in self.around.tables.dump(storage.POOLS, *storage.prefix(prefix)).items():
+            if partition in (None, own):
+                try:
                     yield own, storage.decode(text, kind)
+                except storage.UnreadableData:
+                    continue
 
 
 class Check(Watcher):

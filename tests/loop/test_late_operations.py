@@ -1,5 +1,7 @@
 """Operations that outlast their deadlines, and then end after all."""
 
+import pytest
+
 from fleetkeeper.simulator.cloud import Switches
 from tests.support.stories import Story
 from tests.support.world import simulated
@@ -29,3 +31,21 @@ async def test_a_scheduler_s_vm_is_not_deleted_while_azure_may_yet_boot_it(world
     story.ci.submit(1, 60)
     await story.at(1800)
     assert (len(story.ci.done), story.writes("delete")) == (1, [])
+
+
+@pytest.mark.parametrize(
+    "switches", [Switches(concurrent_writes="queue", capacity_drops_early=early) for early in (True, False)]
+)
+@simulated
+async def test_a_delete_that_waits_in_azure_s_queue_lets_no_growth_pass_the_ceiling(world, switches):
+    scale_set = world.add_set("linux", vms=3)
+    story = await Story(world, scale_set, demand="target", max_nodes=5).begin(3)
+    world.cloud.stick("resize", seconds=2000)
+    world.cloud.resize(scale_set, 4)
+    await story.want(1)
+    await story.at(120)
+    await story.want(5)
+    await story.at(1900)
+    assert len(scale_set.vms) <= 5 and "stuck" in await story.why()
+    await story.at(3000)
+    assert len(scale_set.running) == 5

@@ -114,7 +114,12 @@ def _growth_waits_for(
     state: SetState, counts: Counts, intents: Sequence[Intent], shrinking: bool, empty: int
 ) -> str | None:
     # While the capacity still counts VMs that are being deleted, writing it would bring them back.
-    if shrinking or (counts.dying and not counts.unlisted and counts.capacity > counts.staying):
+    still_counted = counts.dying and not counts.unlisted and counts.capacity > counts.staying
+    # A delete that Azure has queued shows on no VM, so nobody can say how many a capacity would add.
+    queued = any(
+        n.phase == "deleting" and n.vm.provisioning != "deleting" for n in counts.live if n.commitment
+    )
+    if shrinking or still_counted or queued:
         return "a delete has finished"
     if empty:
         return "capacity without VMs behind it has been cleared"

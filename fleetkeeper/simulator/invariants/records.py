@@ -1,6 +1,7 @@
 """Checks on what Fleetkeeper writes down: decisions with reasons, and lost nodes."""
 
 from collections import Counter
+from datetime import datetime
 
 from fleetkeeper.control.app import App
 from fleetkeeper.control.store import history
@@ -26,8 +27,19 @@ class RecordCheck(Check):
             decisions = await history.read(app, pool, _MOST_READ)
             made = Counter(self.scene.around.journal.decisions)
             for decision, times in Counter(d for d in decisions if d.nodes).items():
-                if times > max(1, made[decision]):
+                if times > max(1, made[decision]) and times > 1 + self._undone(decision, decisions):
                     self.broke(12, f"this was recorded {times} times: {decision}")
+
+    def _undone(self, decision: Decision, decisions: list[Decision]) -> int:
+        """Times are in whole seconds, so a decision that was undone and made again can look the same."""
+        at = datetime.fromisoformat(decision.at)
+        return sum(
+            (other.dry_run or other.action in ("reopen", "failed", "dropped"))
+            and other != decision
+            and decision.nodes[0] in other.nodes
+            and abs((datetime.fromisoformat(other.at) - at).total_seconds()) <= self.scene.skew + 1
+            for other in decisions
+        )
 
     def _decided(self, decision: Decision) -> None:
         if not decision.reason:

@@ -2,6 +2,8 @@
 
 import pytest
 
+from fleetkeeper.control.wake import wake
+from fleetkeeper.core.model.cloud import parse_set_id
 from fleetkeeper.simulator.clock import run_virtual
 from fleetkeeper.simulator.cloud import Faults, Switches
 from fleetkeeper.simulator.scenario.files import parse_scenario
@@ -134,3 +136,34 @@ async def test_a_failed_action_names_its_nodes(world):
     await story.want(0)
     await story.at(30)
     assert [decision.nodes for decision in story.decisions("failed")] == [("linux_0",)]
+
+
+@simulated
+async def test_a_growth_that_was_held_up_is_not_sent_for_work_that_has_gone(world):
+    story = await Story(world, scale_set := world.add_set("linux", vms=1)).begin()
+
+    async def kill_the_sender(step):
+        if step.operation == "azure.GET" and story.decisions("grow"):
+            world.hooks.clear()
+            step.invocation.kill()
+
+    world.hooks.append(kill_the_sender)
+    story.ci.submit(1, 45)
+    await story.at(10)
+    story.ci.submit(1, 30)
+    await story.at(200)
+    assert story.decisions("grow") and scale_set.created == []
+
+
+@pytest.mark.parametrize("seed", range(4))
+@simulated(switches=Switches(vm_list_lag=60))
+async def test_a_deleted_vm_that_is_still_listed_does_not_hide_one_that_was_left_out(world, seed):
+    scale_set = world.add_set("linux", vms=8, spot=True)
+    story = await Story(world, scale_set, demand="target", busy="never").begin(8)
+    await story.want(6)
+    await world.wait_for(lambda: story.writes("delete"), by=100)
+    world.cloud.faults.partial_list = 0.6
+    for _ in range(10):
+        await wake(world.app, "p", [parse_set_id(scale_set.id).key])
+        await world.run_for(4)
+    assert story.decisions("evicted") == []

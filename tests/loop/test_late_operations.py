@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleetkeeper.simulator.cloud import Switches
+from fleetkeeper.simulator.cloud import Switches, Timings
 from tests.support.stories import Story
 from tests.support.world import simulated
 
@@ -49,3 +49,10 @@ async def test_a_delete_that_waits_in_azure_s_queue_lets_no_growth_pass_the_ceil
     assert len(scale_set.vms) <= 5 and "stuck" in await story.why()
     await story.at(3000)
     assert len(scale_set.running) == 5
+
+
+@pytest.mark.parametrize("timings", [Timings(reimage=seconds) for seconds in range(103, 108)])
+@simulated(switches=Switches(operation_lifetime=20))
+async def test_a_reimage_is_seen_to_end_though_azure_soon_forgets_it(world, timings):
+    story = await Story(world, world.add_set("linux", vms=[1, 0]), demand="target").begin(1, settle=400)
+    assert len(story.writes("reimage")) == 1

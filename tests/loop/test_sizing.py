@@ -6,7 +6,7 @@ from fleetkeeper.control.wake import wake
 from fleetkeeper.core.model.cloud import parse_set_id
 from fleetkeeper.simulator.cloud import Switches, Timings
 from tests.support.stories import Story
-from tests.support.world import simulated
+from tests.support.world import pool, simulated
 
 
 @simulated
@@ -265,3 +265,13 @@ async def test_empty_capacity_is_cleared_a_minute_after_a_growth_that_got_no_rep
     await story.at(400)
     growth, trim, *_ = story.writes("resize")
     assert trim.capacity == 1 and trim.at - growth.operation.ended_at >= 60
+
+
+@simulated
+async def test_a_costlier_node_is_not_replaced_twice_while_another_set_boots(world):
+    sets = [world.add_set("first"), world.add_set("cheap", vms=1), world.add_set("costly", vms=1)]
+    entries = [{"id": each.id, "hourly_price": price} for each, price in zip(sets, (3, 1, 2), strict=True)]
+    world.cloud.resize(sets[0], 1)
+    await world.configure(p=pool(*entries, demand=2, busy="never"))
+    await world.run_for(600)
+    assert [len(each.created) for each in sets] == [1, 0, 0]

@@ -38,6 +38,8 @@ _CLAIM = _SENDING + 15
 """The rest is for clocks that differ."""
 _OUTDATED = 120.0
 """An intent that could not be started for this long is dropped, and planned again."""
+_GROWTH_OUTDATED = 30.0
+"""The same for a growth that has sent nothing. No read at send time can show that it is still needed."""
 _LONGEST_WAIT = 3600.0
 _RESEND_AFTER = 2.0
 _WRITE_GRACE = 2.5
@@ -117,7 +119,8 @@ class _Step:
 
     async def _start(self, pool: Pool, ref: SetRef) -> None:
         app, intent = self._app, self._intent
-        if not intent.upgraded and app.now() - intent.created_at > _OUTDATED:
+        patience = _GROWTH_OUTDATED if intent.kind == "grow" and not intent.unanswered else _OUTDATED
+        if not intent.upgraded and app.now() - intent.created_at > patience:
             return await self._end("dropped")
         if not intent.adds_nodes and await self._must_wait(pool):
             return await self._put_off(app.now() + POLL)

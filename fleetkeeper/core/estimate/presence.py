@@ -131,13 +131,18 @@ def _capacity_agrees(listed: Sequence[Node], state: SetState, log: Sequence[Inte
     """Whether the capacity shows that the listing left nothing out.
 
     A lagging capacity lacks VMs that someone else has just made, and a lagging listing still has VMs that
-    Azure has just taken. Counting either could hide a VM that was left out.
+    Azure has just taken or that we have deleted. Counting any of them could hide a VM that was left out.
     """
 
     def counts(node: Node) -> bool:
         just_made = node.origin is None and now - (node.vm.created_at or node.born_at) < writes.READ_LAG
         just_taken = node.taken_at is not None and now >= node.taken_at and not node.stopped
-        return node.vm.provisioning != "deleting" and not just_made and not just_taken
+        return (
+            node.phase != "deleting"
+            and node.vm.provisioning != "deleting"
+            and not just_made
+            and not just_taken
+        )
 
     has_capacity = state.spec is not None and state.spec.capacity is not None
     return has_capacity and sum(map(counts, listed)) == writes.expected_capacity(state, log)

@@ -45,7 +45,9 @@ def rebalance(
         for n in packed.spare
         if view.sets[n.set_key] in targets and n.id not in closings
     )
-    coming = sum(packed.spare_upcoming[each.key] * weight(view.new_offer(each)) for each in targets)
+    # A surplus on any set that stays will push costlier nodes out, wherever the packing has put it.
+    kept = [each for each in view.sets.values() if each in wanted or not allocator.cheaper[each.key]]
+    coming = sum(packed.spare_upcoming[each.key] * weight(view.new_offer(each)) for each in kept)
     going = [node for node in free if node.closed_for == "dearer_set"]
     if counts_busy:
         # Without a target, nothing else makes a costlier node spare: close one for each idle cheaper one.

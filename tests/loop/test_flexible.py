@@ -93,3 +93,14 @@ async def test_a_node_that_no_reimage_can_mend_is_replaced(world):
     world.cloud.change_model(flex)
     await story.at(1800)
     assert broken.gone and [vm.stale for vm in flex.running] == [False]
+
+
+@simulated(switches=Switches(flexible_upgrades=False))
+async def test_a_reimage_in_doubt_is_repeated_on_a_node_that_cannot_be_upgraded(world):
+    flex = world.add_set("flex", vms=[1, 0], flexible=True)
+    story = await Story(world, flex, demand="external", max_jobs=1).begin(settle=300)
+    reopened = len(story.decisions("reopen"))
+    world.cloud.refuse("InternalExecutionError", ["reimage"], times=1)
+    story.ci.submit(2, 60)
+    await story.at(1200)
+    assert (len(story.ci.done), len(story.decisions("reopen"))) == (2, reopened)

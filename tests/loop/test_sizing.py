@@ -275,3 +275,17 @@ async def test_a_costlier_node_is_not_replaced_twice_while_another_set_boots(wor
     await world.configure(p=pool(*entries, demand=2, busy="never"))
     await world.run_for(600)
     assert [len(each.created) for each in sets] == [1, 0, 0]
+
+
+@pytest.mark.parametrize("strategy", ["balanced", "ordered"])
+@simulated
+async def test_a_move_that_fills_the_cheaper_set_is_not_undone(world, strategy):
+    spot, regular = world.add_set("spot", spot=True), world.add_set("regular", vms=3)
+    ci = world.add_ci("p", spot, regular)
+    ci.submit(3, 900)
+    sets = [{"id": spot.id, "max_nodes": 1}, regular]
+    await world.configure(
+        p=pool(*(sets if strategy == "ordered" else sets[::-1]), demand=3, strategy=strategy)
+    )
+    await world.run_for(1800)
+    assert (len(spot.created), len(spot.vms), len(regular.vms)) == (1, 1, 2)

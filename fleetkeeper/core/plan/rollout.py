@@ -198,12 +198,13 @@ def _in_order(scale_set: SetPlan, needing: list[Node], eligible: list[tuple[Node
 
 
 def _need(view: PoolView, node: Node) -> Reason | None:
-    if node.stale and not view.sets[node.set_key].can_upgrade:
-        return "cannot_upgrade" if view.pool.owns_size else None
-    if node.stale or node.partly_reimaged:
+    pinned = node.stale and not view.sets[node.set_key].can_upgrade
+    if pinned and view.pool.owns_size:
+        return "cannot_upgrade"
+    if node.partly_reimaged or (node.stale and not pinned):
         return "stale_model"
     max_age = view.pool.max_age
-    return "max_age" if max_age is not None and view.now - node.born_at >= max_age else None
+    return "max_age" if max_age is not None and not pinned and view.now - node.born_at >= max_age else None
 
 
 def _can_refresh(view: PoolView, node: Node) -> bool:

@@ -56,7 +56,7 @@ def size(view: PoolView, closings: Closings, quotas: Mapping[str, QuotaState]) -
     if not pool.owns_size:
         return Sizing(view.phases.total(), memory)
     allocator = Allocator(view, quotas, parking.startable(view, closings))
-    supply = take_stock(view, closings, allocator.cheaper)
+    supply = take_stock(view, closings)
     minimum, spare_nodes = pool.floors(view.now)
     needs = needs_of(view, supply, spare_nodes)
     expected = expect(view, supply, needs)

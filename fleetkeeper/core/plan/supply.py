@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from fleetkeeper.core.model.nodes import Node, Phase, Reason
 from fleetkeeper.core.model.resources import Resources
+from fleetkeeper.core.plan.allocator import is_cheaper
 from fleetkeeper.core.plan.packing import Backlog, Offer
 from fleetkeeper.core.plan.proposals import Closings
 from fleetkeeper.core.plan.view import PoolView, SetPlan
@@ -42,7 +43,7 @@ class Packed:
     """By set: upcoming nodes that no work is waiting for."""
 
 
-def take_stock(view: PoolView, closings: Closings, cheaper: Mapping[str, list[SetPlan]]) -> Supply:
+def take_stock(view: PoolView, closings: Closings) -> Supply:
     """`closings` are those that triage has proposed."""
     supply = Supply(pending_vms=sum(each.estimate.pending_vms for each in view.sets.values()))
     for scale_set in view.sets.values():
@@ -62,11 +63,15 @@ def take_stock(view: PoolView, closings: Closings, cheaper: Mapping[str, list[Se
                 (supply.upcoming if view.is_coming(node) else supply.counted_out).append(node)
 
     def order(node: Node) -> tuple[float, ...]:
-        """Spare nodes go idle ones first, then stale, costlier and old."""
+        """Spare nodes go costlier ones first, then idle, stale and old."""
         (costlier, rank), leaving = of_sets[node.set_key], node.closed_for in SHRINKING
         return node.id in supply.removable, costlier, node.idle, leaving, node.stale, rank, -node.born_at
 
-    of_sets = {key: (bool(cheaper[key]), each.rank) for key, each in view.sets.items()}
+    # A cheaper set counts even if it is full, or its nodes would be removed only to be bought again.
+    sets, strategy = view.sets.values(), view.pool.strategy
+    of_sets = {
+        each.key: (sum(is_cheaper(other, each, strategy) for other in sets), each.rank) for each in sets
+    }
     supply.serving.sort(key=order)
     return supply
 

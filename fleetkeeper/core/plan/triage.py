@@ -13,8 +13,8 @@ def triage(view: PoolView) -> Proposals:
     proposals, pool = Proposals(), view.pool
     for node in _in_question(view):
         for reason in reasons_while_parked(view, node, proposals) if node.parked else _reasons(view, node):
-            # A reimage that has failed is the rollout's to repeat, or to give up for a replacement.
-            if not (node.partly_reimaged and action_for(reason, pool) == "reimage"):
+            # A reimage that has left it down is the rollout's to repeat, or to give up for a replacement.
+            if not (node.partly_reimaged and node.report is None and action_for(reason, pool) == "reimage"):
                 proposals.close(node, reason)
     if pool.mode == "manage" and pool.remove_lost_after is not None:
         _give_up(view, [n for n in view.in_phase("lost") if n.report], pool.remove_lost_after, proposals)

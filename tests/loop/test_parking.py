@@ -160,3 +160,16 @@ async def test_a_spot_only_floor_buys_regular_vms_for_work_alone(world, min_node
     world.cloud.restock()
     await story.at(3600)
     assert len(spot.vms) >= 2
+
+
+@pytest.mark.parametrize("flexible", [False, True])
+@pytest.mark.parametrize("seconds_before", [0, 20])
+@simulated(switches=Switches(start_applies_model=True, set_read_lag=40, vm_list_lag=40))
+async def test_a_node_that_a_start_made_current_gets_a_new_disk(world, flexible, seconds_before):
+    scale_set = world.add_set("linux", vms=1, flexible=flexible)
+    story = await Story(world, scale_set, demand="target", park_for="1h").begin(0, settle=400)
+    world.cloud.change_model(scale_set)
+    await story.at(seconds_before)
+    await story.want(1)
+    await story.at(900)
+    assert story.writes("start") and [vm.disk for vm in scale_set.running] == [scale_set.model]

@@ -76,6 +76,7 @@ class NodeRecord(Record, frozen=True, kw_only=True):
     older_than: int | None = None
     stale: bool = False
     half_done: bool = False
+    was_parked: bool = False
     evicted_at: float | None = None
     maintenance: bool = False
     order: Order | None = None
@@ -101,6 +102,7 @@ def _node(row: NodeRecord) -> Node:
         older_than=row.older_than,
         stale=row.stale,
         partly_reimaged=row.half_done,
+        was_parked=row.was_parked,
         evicted_at=row.evicted_at,
         maintenance=row.maintenance,
         order=row.order,
@@ -165,6 +167,7 @@ def _node_record(node: Node) -> NodeRecord:
         older_than=node.older_than,
         stale=node.stale,
         half_done=node.partly_reimaged,
+        was_parked=node.was_parked,
         evicted_at=node.evicted_at,
         maintenance=node.maintenance,
         order=node.order,

@@ -150,7 +150,7 @@ def _totals(nodes: Iterable[Node], now: float) -> tuple[float, int]:
     busy_seconds, jobs_seen = 0.0, 0
     for node in nodes:
         report = node.report
-        if report and node.listed and not node.stopped and not (node.closing and _was_parked(node)):
+        if report and node.listed and not node.stopped and not (node.closing and _is_parked(node)):
             busy_seconds += report.busy_seconds
             jobs_seen += report.jobs_seen
             if report.load.running and now > report.since:
@@ -158,5 +158,5 @@ def _totals(nodes: Iterable[Node], now: float) -> tuple[float, int]:
     return busy_seconds, jobs_seen
 
 
-def _was_parked(node: Node) -> bool:
+def _is_parked(node: Node) -> bool:
     return node.parked or (node.commitment is not None and node.commitment.parked_since is not None)

@@ -49,6 +49,9 @@ def _as_listed(node: Node, vm: Vm, model: int | None, stale: bool) -> Node:
     has_run = node.has_run or (vm.power == "running" and vm.provisioning != "creating")
     if node.model == model and node.stale == stale and node.has_run == has_run and node.vm == vm:
         return node
+    # Azure may give a VM the latest model as it starts it, but never a new disk.
+    old_disk = node.was_parked and node.model not in (None, model) and node.phase != "reimaging"
+    node = replace(node, partly_reimaged=True) if old_disk else node
     return replace(node, vm=vm, model=model, stale=stale, has_run=has_run)
 
 

@@ -222,7 +222,9 @@ class Node(Struct, frozen=True, kw_only=True, dict=True):
     """If it was stale when first seen, the entry that was the latest then."""
     stale: bool = False
     partly_reimaged: bool = False
-    """A reimage began and did not finish, so the VM may read current with its old disk."""
+    """A reimage did not finish, or a start applied a model, so the VM may read current with its old disk."""
+    was_parked: bool = False
+    """At some time since its disk was last wiped."""
 
     evicted_at: float | None = None
     maintenance: bool = False

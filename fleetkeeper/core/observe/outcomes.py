@@ -155,7 +155,7 @@ def _release_nodes(snapshot: PoolSnapshot, pool: Pool, key: str, now: float) -> 
 
 def _handed_back(node: Node, effect: commitments.Effect, pool: Pool, now: float) -> Node:
     if effect == "parked":
-        return replace(apply(node, Park(now)), evicted_at=None, maintenance=False)
+        return replace(apply(node, Park(now)), was_parked=True, evicted_at=None, maintenance=False)
     if effect == "started":
         return started(node, now)
     reimaged, node = node.phase == "reimaging", released(node)
@@ -171,6 +171,7 @@ def _handed_back(node: Node, effect: commitments.Effect, pool: Pool, now: float)
         has_run=True,
         model=None if effect == "ignored" else node.model,
         partly_reimaged=False,
+        was_parked=False,
         maintenance=False,
         order=None if node.order == "reimage" else node.order,
         due=None,

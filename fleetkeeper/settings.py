@@ -33,31 +33,6 @@ Service = Literal["blob", "queue", "table"]
 EMULATOR_PORTS: Mapping[Service, int] = {"blob": 10000, "queue": 10001, "table": 10002}
 
 
-class Setting(NamedTuple):
-    name: str
-    deployed: bool
-    """Whether a deployment on Azure must set it."""
-    meaning: str
-
-
-SETTINGS = (
-    Setting(STORAGE, False, "A storage connection string, or `UseDevelopmentStorage=true`."),
-    Setting(f"{STORAGE}__accountName", False, "Stands for the three service addresses in the public cloud."),
-    Setting(f"{STORAGE}__blobServiceUri", True, "The blob service, reached by identity."),
-    Setting(f"{STORAGE}__queueServiceUri", True, "The queue service, reached by identity."),
-    Setting(f"{STORAGE}__tableServiceUri", True, "The table service, reached by identity."),
-    Setting(f"{STORAGE}__credential", True, "`managedidentity`, for the Functions host."),
-    Setting(f"{STORAGE}__clientId", True, "The user-assigned identity of the host, and by default the app."),
-    Setting(CLIENT_ID, False, "Another user-assigned identity for the app's own calls."),
-    Setting(ARM_ENDPOINT, False, "Resource Manager's base URL; by default the public cloud."),
-    Setting(SCHEDULE, True, "The tick's NCRONTAB schedule."),
-    Setting(KEY, False, "The function key that `fleetkeeper serve` demands."),
-    Setting(ENTRA_TENANT, False, "The id of the tenant whose Entra ID tokens are accepted."),
-    Setting(ENTRA_AUDIENCE, False, "The client id of the app registration that those tokens are for."),
-    Setting(ENTRA_AUTHORITY, False, "Entra ID's base URL; by default the public cloud."),
-)
-
-
 class BadSetting(Refused):
     """To an HTTP caller this is the server's fault."""
 

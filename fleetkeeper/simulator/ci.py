@@ -57,10 +57,6 @@ class Ci:
         return [job for job in self.jobs if job.finished_at is not None]
 
     @property
-    def requeues(self) -> int:
-        return sum(len(job.stops) for job in self.jobs)
-
-    @property
     def interruptions(self) -> int:
         """Attempts that were ended by anything but an eviction."""
         return sum(cause != "eviction" for job in self.jobs for cause in job.stops)

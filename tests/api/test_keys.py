@@ -6,12 +6,12 @@ import pytest
 
 from fleetkeeper.control.operator import keys
 from fleetkeeper.control.operator.audit import NOBODY
-from fleetkeeper.control.store import storage
 from fleetkeeper.control.store.fleet import FleetStore
 from fleetkeeper.core.access import KeyRequest
 from fleetkeeper.core.errors import Unauthorized
 from fleetkeeper.simulator.storage import MemoryBlobs, MemoryQueues, MemoryTables
 from fleetkeeper.wiring import assemble
+from tests.support.names import TABLES
 
 
 class Clock:
@@ -70,7 +70,7 @@ async def test_a_key_expires_on_time_though_it_is_cached(app):
 
 async def test_only_a_hash_is_stored(app):
     key = await make(app)
-    assert key[-64:] not in str([app.tables.dump(table) for table in storage.TABLES])
+    assert key[-64:] not in str([app.tables.dump(table) for table in TABLES])
 
 
 async def test_a_bad_request_for_a_key_names_its_cause_and_makes_none(team):

@@ -11,6 +11,7 @@ from fleetkeeper.adapters.topic import find_topic
 from fleetkeeper.control.store import storage
 from tests.support.arm_template import WITHOUT_ZONES, compiled
 from tests.support.deployed import EVERY_OPTION, OPTION, PARAMETERS, app_settings, provisioned
+from tests.support.names import CONTAINERS, DEPLOYED_SETTINGS, TABLES
 from tests.support.shared import ROOT
 
 TEMPLATES = sorted(path.stem for path in (ROOT / "infra").glob("*.bicep"))
@@ -44,14 +45,14 @@ def test_azd_passes_every_parameter_with_the_templates_own_default():
 
 def test_every_table_queue_and_container_of_the_app_exists():
     deployment = provisioned()
-    assert names(deployment, "tables") == set(storage.TABLES)
+    assert names(deployment, "tables") == set(TABLES)
     assert names(deployment, "queues") == set(storage.QUEUES)
-    assert names(deployment, "containers") == {*storage.CONTAINERS, "package"}
+    assert names(deployment, "containers") == {*CONTAINERS, "package"}
 
 
 def test_the_app_accepts_the_settings_that_it_is_given():
     given = app_settings(provisioned())
-    assert {setting.name for setting in settings.SETTINGS if setting.deployed} <= set(given)
+    assert set(given) >= DEPLOYED_SETTINGS
     account = settings.storage_account(given)
     assert set(account.endpoints) == {"blob", "queue", "table"}
     assert not (account.key or account.signature)

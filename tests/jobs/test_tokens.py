@@ -5,9 +5,9 @@ import dataclasses
 import pytest
 
 from fleetkeeper.control.checkin import tokens
-from fleetkeeper.control.store import storage
 from fleetkeeper.core.errors import Ambiguous, NotFound, Unauthorized
 from tests.support.batch import POOL, puppets
+from tests.support.names import TABLES
 from tests.support.world import pool, simulated
 
 PRESET = "p" * 40
@@ -38,7 +38,7 @@ async def test_a_token_admits_only_its_own_pools_vms(world):
     ]:
         with pytest.raises(Unauthorized):
             await use(app, *arguments)
-    stored = "".join(text for table in storage.TABLES for text in world.tables.dump(table).values())
+    stored = "".join(text for table in TABLES for text in world.tables.dump(table).values())
     assert token not in stored and join_token not in stored
 
 

@@ -5,6 +5,7 @@ import pytest
 from fleetkeeper.control.store import history, quotas, storage
 from fleetkeeper.simulator.cloud import READS, Switches
 from fleetkeeper.simulator.host import Hosting
+from tests.support.names import TABLES
 from tests.support.stories import Story
 from tests.support.world import pool, simulated
 
@@ -119,9 +120,7 @@ async def test_a_removed_pool_leaves_only_its_join_token_once_its_history_has_ex
     await world.run_until(3700)
     assert ("gone", "memory") in world.tables.dump("sources")
     await world.run_until(7300)
-    left = {
-        table: [key for name, key in world.tables.dump(table) if name == "gone"] for table in storage.TABLES
-    }
+    left = {table: [key for name, key in world.tables.dump(table) if name == "gone"] for table in TABLES}
     assert {table: keys for table, keys in left.items() if keys} == {"tokens": ["join"]}
     assert (list(world.tables.dump("sources")), gone.capacity) == ([("kept", "memory")], 1)
 

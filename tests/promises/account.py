@@ -8,6 +8,7 @@ from fleetkeeper.control.store import storage
 from fleetkeeper.core.config.parse import parse_config
 from fleetkeeper.core.views import OverrideRequest
 from tests.promises.samples import FILE as SAMPLES
+from tests.support.names import CONTAINERS, TABLES
 from tests.support.world import play, pool
 
 FILE = SAMPLES.with_name("account.jsonl")
@@ -40,13 +41,13 @@ async def _story(world):
     return [
         *(
             {"table": table, "partition": partition, "key": key, "text": text}
-            for table in storage.TABLES
+            for table in TABLES
             for (partition, key), text in world.tables.dump(table).items()
         ),
         *({"queue": name, "text": each.text} for name in storage.QUEUES for each in world.queues.dump(name)),
         *(
             {"container": container, "name": name, "text": data.decode()}
-            for container in storage.CONTAINERS
+            for container in CONTAINERS
             for name, data in world.blobs.dump(container).items()
         ),
     ]

@@ -27,13 +27,17 @@ _SCALARS = {
 }
 
 
+def _record_of(kind):
+    return storage._CODECS[kind].record if kind in storage._CODECS else kind
+
+
 def stored_types():
     """By full name: each class that the app asks `storage`, or a transaction on it, to read."""
     found = set()
     for path in (ROOT / "fleetkeeper").glob("**/*.py"):
         if path.relative_to(ROOT).parts[1] in ("control", "jobs", "sources"):
             found.update(_read_by(path))
-    records = {storage.record_of(kind) for kind in found if storage.record_of(kind) is not kind}
+    records = {_record_of(kind) for kind in found if _record_of(kind) is not kind}
     return {f"{kind.__module__}:{kind.__name__}": kind for kind in found - records}
 
 
@@ -69,7 +73,7 @@ def reopened(name, text):
     """The sample's data, and what this release reads of it. It must also be able to write it again."""
     kind = pkgutil.resolve_name(name)
     storage.encode(storage.decode(text, kind))
-    value = storage.decode(text, storage.record_of(kind))
+    value = storage.decode(text, _record_of(kind))
     return json.loads(text)["data"], _plain(value)
 
 
@@ -106,7 +110,7 @@ def add():
         for name, kind in sorted(stored_types().items()):
             shown = {each for own, text in known if own == name for each in _shows(json.loads(text)["data"])}
             for variant in range(_VARIANTS):
-                data = _example(types.type_info(storage.record_of(kind)), variant)
+                data = _example(types.type_info(_record_of(kind)), variant)
                 if not _shows(data) <= shown:
                     shown |= _shows(data)
                     print(json.dumps({"type": name, "text": {"v": storage.FORMAT, "data": data}}), file=file)

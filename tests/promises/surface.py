@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 import typer
 
-from fleetkeeper import client, settings
+from fleetkeeper import client
 from fleetkeeper.api.table import ROUTES
 from fleetkeeper.cli.main import app as cli
 from fleetkeeper.core.config.schema import json_schema
@@ -22,6 +22,7 @@ from fleetkeeper.simulator.scenario.results import Result
 from fleetkeeper.simulator.scenario.schema import Scenario
 from tests.promises.samples import resolve
 from tests.support.cli import run
+from tests.support.names import DEPLOYED_SETTINGS, OPTIONAL_SETTINGS
 
 FILE = Path(__file__).with_name("surface.txt")
 _OPTIONS = ("fleetkeeper/agent/*.py", "fleetkeeper/adapters/*.py", "fleetkeeper/cli/client.py")
@@ -82,7 +83,7 @@ def _client():
 def _settings():
     files = [file for pattern in (*_OPTIONS, *_DEPLOYMENT_OPTIONS) for file in ROOT.glob(pattern)]
     named = re.findall(r"\bFLEETKEEPER_[A-Z_]*[A-Z]\b", "".join(file.read_text() for file in files))
-    return {*named, *(setting.name for setting in settings.SETTINGS)}
+    return {*named, *DEPLOYED_SETTINGS, *OPTIONAL_SETTINGS}
 
 
 def _command(command, words):

@@ -20,7 +20,11 @@ async def test_r08_unannounced_evictions_are_replaced(world, demand):
     await story.at(90)
     assert spot.capacity == 9
     await story.at(240)
-    assert (story.ci.requeues, len(story.ci.running), len(spot.created)) == (2, 9, 2)
+    assert (sum(len(job.stops) for job in story.ci.jobs), len(story.ci.running), len(spot.created)) == (
+        2,
+        9,
+        2,
+    )
 
 
 @simulated

@@ -7,9 +7,9 @@ import re
 
 from fleetkeeper.client import Client
 from fleetkeeper.control.ports import ANY, Write
-from fleetkeeper.control.store import storage
 from fleetkeeper.core.access import ROLES
 from fleetkeeper.simulator.cloud import Cloud, Timings
+from tests.support.names import TABLES
 from tests.support.served import NO_TICK, in_process
 from tests.support.waiting import eventually
 from tests.support.world import pool
@@ -73,7 +73,7 @@ async def team_with_pools(**settings):
 
 async def wipe(app, spare=lambda key: False):
     """Leave the tables as those of a new storage account."""
-    for table in storage.TABLES:
+    for table in TABLES:
         for partition, key in app.tables.dump(table):
             if not spare(key):
                 await app.tables.write(table, partition, [Write(key, None, ANY)])

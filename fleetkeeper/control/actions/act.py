@@ -24,6 +24,7 @@ from fleetkeeper.control.store.sets import list_intents
 from fleetkeeper.control.store.storage import Stored
 from fleetkeeper.control.wake import wake
 from fleetkeeper.core.config import Pool
+from fleetkeeper.core.errors import NotFound
 from fleetkeeper.core.estimate.writes import capacity_to_write, deadline, dropped_since_plan, must_wait
 from fleetkeeper.core.model.cloud import Failure, Progress, ScaleSet, SetRef
 from fleetkeeper.core.model.intents import Intent, Outcome
@@ -292,10 +293,10 @@ class _Step:
         self._intent = intent
 
     async def _pool(self, max_age: float = 0) -> Pool | None:
-        pools = (await self._app.fleet.read(max_age)).pools
-        return next(
-            (pool for name, pool in pools.items() if name.lower() == self._message.pool.lower()), None
-        )
+        try:
+            return (await self._app.fleet.read(max_age)).find(self._message.pool)[1]
+        except NotFound:
+            return None
 
 
 def _allows(pool: Pool, intent: Intent) -> bool:

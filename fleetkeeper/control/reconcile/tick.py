@@ -3,6 +3,7 @@
 import asyncio
 
 from fleetkeeper.control.app import App
+from fleetkeeper.control.concurrency import together
 from fleetkeeper.control.drive import IN_BACKGROUND, hurry
 from fleetkeeper.control.ports import AzureError, Deferred
 from fleetkeeper.control.store.history import log_line
@@ -25,17 +26,10 @@ async def tick(app: App) -> None:
     pools = (await app.fleet.read()).pools
     groups = {_group(entry.ref): entry.ref for pool in pools.values() for entry in pool.scale_sets}
     surveys = {group: asyncio.create_task(_survey(app, ref)) for group, ref in groups.items()}
-    ticks = asyncio.gather(
-        *(_tick_pool(app, *each, surveys) for each in pools.items()), return_exceptions=True
-    )
+    ticks = asyncio.create_task(together(_tick_pool(app, *each, surveys) for each in pools.items()))
     # A survey runs to its end even if no pool still waits for it, because its reply may hold a Retry-After.
     await asyncio.gather(ticks, *surveys.values(), return_exceptions=True)
-    nodes = 0
-    for result in ticks.result():
-        if isinstance(result, BaseException):
-            raise result
-        nodes += result
-    await record_tick(app, nodes)
+    await record_tick(app, sum(ticks.result()))
     log_line("tick", pools=len(pools))
 
 

@@ -24,7 +24,6 @@ JOBS = "jobs"
 TOKENS = "tokens"
 SOURCES = "sources"
 """What demand sources remember between passes."""
-TABLES = (FLEET, POOLS, NAMES, HEARTBEATS, JOBS, TOKENS, SOURCES)
 
 EVENTS = "events"
 RECONCILE = "reconcile"
@@ -33,7 +32,6 @@ TRIGGER_QUEUES = (EVENTS, RECONCILE, ACTIONS)
 QUEUES = (*TRIGGER_QUEUES, *(f"{queue}-poison" for queue in TRIGGER_QUEUES))
 
 JOB_BLOBS = "jobs"
-CONTAINERS = (JOB_BLOBS,)
 
 _ATTEMPTS = 25
 
@@ -81,10 +79,6 @@ _CODECS: dict[type, _Codec] = {}
 def stored_as(kind: type[T], record: type[R], read: Callable[[R], T], write: Callable[[T], R]) -> None:
     """Register the record that stands for a domain type in storage."""
     _CODECS[kind] = _Codec(record, read, write)
-
-
-def record_of(kind: type) -> type:
-    return _CODECS[kind].record if kind in _CODECS else kind
 
 
 def encode(value: object) -> str:

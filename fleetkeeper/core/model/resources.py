@@ -21,13 +21,18 @@ class Resources(Struct, frozen=True, omit_defaults=True, gc=False):
         merged = tuple(sorted({**dict(self.counts), **counts}.items()))
         return Resources(self.cpus, self.memory_gb, self.gpus, merged)
 
-    def plus(self, other: "Resources", times: float = 1) -> "Resources":
-        """The sum of two needs."""
-        return self._added(other, times, 0)
-
     def less(self, need: "Resources", times: float = 1) -> "Resources":
         """What is left of this offer."""
-        return self._added(need, -times, _UNSTATED_OFFER)
+        left = Resources(
+            self.cpus - times * need.cpus,
+            self.memory_gb - times * need.memory_gb,
+            self.gpus - times * need.gpus,
+            self.counts,
+        )
+        if not need.counts:
+            return left
+        own = dict(self.counts)
+        return left.with_counts({name: own.get(name, _UNSTATED_OFFER) - times * n for name, n in need.counts})
 
     def holds(self, need: "Resources") -> float:
         """How many times the need fits into this offer: a whole number, or infinity for an empty need."""
@@ -46,15 +51,3 @@ class Resources(Struct, frozen=True, omit_defaults=True, gc=False):
         parts += [f"{self.gpus:g} GPUs"] if self.gpus else []
         parts += [f"{amount:g} {name}" for name, amount in self.counts]
         return f"{', '.join(parts[:-1])} and {parts[-1]}"
-
-    def _added(self, other: "Resources", times: float, unstated: float) -> "Resources":
-        total = Resources(
-            self.cpus + times * other.cpus,
-            self.memory_gb + times * other.memory_gb,
-            self.gpus + times * other.gpus,
-            self.counts,
-        )
-        if not other.counts:
-            return total
-        own = dict(self.counts)
-        return total.with_counts({name: own.get(name, unstated) + times * n for name, n in other.counts})

@@ -3,10 +3,24 @@
 from fleetkeeper.core.config import Pool
 from fleetkeeper.core.durations import format_duration
 from fleetkeeper.core.model.handshake import REFRESHES, action_for
-from fleetkeeper.core.model.nodes import Closed, Node, Reason
+from fleetkeeper.core.model.nodes import Closed, Node, Phase, Reason
 from fleetkeeper.core.plan.reasons import describe
 
 _DONE = {"reimage": "reimaged", "remove": "deleted", "park": "parked"}
+_STATES: dict[Phase, str] = {
+    "gone": "Azure no longer lists it.",
+    "deleting": "It is being deleted.{cause}",
+    "reimaging": "It is being reimaged.{cause}",
+    "parking": "It is idle, and is being deallocated.",
+    "parked": "It is parked: deallocated, to be started when there is work, and deleted after park_for.",
+    "starting": "It was parked, and is being started for waiting work.",
+    "evicted": "Azure is evicting it, so it takes no new work and no longer counts as capacity.",
+    "lost": "It is not reporting, so it does not count as capacity.",
+    "closed": "It is closed to new work.{cause}",
+    "booting": "Azure is still starting it.",
+    "unheard": "It is running, and does not count as ready until it reports.",
+    "ready": "It is ready, on {model} model.",
+}
 
 
 def explain_node(node: Node, pool: Pool, now: float, *, paused: bool, halted: bool) -> list[str]:
@@ -36,39 +50,15 @@ def obstacle(action: str, node: Node, pool: Pool) -> str | None:
 
 
 def _state(node: Node, pool: Pool, now: float) -> str:
+    if node.phase == "stopped":
+        code = f" (Azure says {node.vm.failure_code})" if node.vm.failure_code else ""
+        state = "It failed to start" if node.vm.power == "unknown" else f"It is {node.vm.power}"
+        return f"{state}{code}, so it holds no work."
+    if node.phase == "booting" and node.booting_since is not None:
+        waited, limit = format_duration(now - node.booting_since), format_duration(pool.boot_timeout)
+        return f"It has been booting for {waited}; boot_timeout is {limit}."
     cause = f" Reason: {describe(node.closing.reason)}" if node.closing else ""
-    match node.phase:
-        case "gone":
-            return "Azure no longer lists it."
-        case "deleting":
-            return f"It is being deleted.{cause}"
-        case "reimaging":
-            return f"It is being reimaged.{cause}"
-        case "parking":
-            return "It is idle, and is being deallocated."
-        case "parked":
-            return "It is parked: deallocated, to be started when there is work, and deleted after park_for."
-        case "starting":
-            return "It was parked, and is being started for waiting work."
-        case "stopped":
-            code = f" (Azure says {node.vm.failure_code})" if node.vm.failure_code else ""
-            state = "It failed to start" if node.vm.power == "unknown" else f"It is {node.vm.power}"
-            return f"{state}{code}, so it holds no work."
-        case "evicted":
-            return "Azure is evicting it, so it takes no new work and no longer counts as capacity."
-        case "lost":
-            return "It is not reporting, so it does not count as capacity."
-        case "closed":
-            return f"It is closed to new work.{cause}"
-        case "booting" if node.booting_since is not None:
-            waited, limit = format_duration(now - node.booting_since), format_duration(pool.boot_timeout)
-            return f"It has been booting for {waited}; boot_timeout is {limit}."
-        case "booting":
-            return "Azure is still starting it."
-        case "unheard":
-            return "It is running, and does not count as ready until it reports."
-        case "ready":
-            return f"It is ready, on {'an old' if node.stale else 'the latest'} model."
+    return _STATES[node.phase].format(cause=cause, model="an old" if node.stale else "the latest")
 
 
 def _work(node: Node, pool: Pool, now: float) -> str:

@@ -168,6 +168,8 @@ class Operations:
                 self._machines.fail_to_allocate(vm, error)
                 return
             self._machines.remove(vm)
+            for watcher in self._machines.watchers:
+                watcher.vm_withdrawn(vm)
             if self._switches.failed_vms == "rolled_back" and not vm.spare:
                 vm.scale_set.target -= 1
 

@@ -75,5 +75,8 @@ class Watcher:
     def vm_noticed(self, vm: Vm) -> None:
         """The guest has been told of its eviction."""
 
+    def vm_withdrawn(self, vm: Vm) -> None:
+        """Azure could not create it, and has removed it."""
+
     def vm_stopped(self, vm: Vm, cause: StopCause, caller: str) -> None:
         """The guest has been switched off, with whatever it was doing."""

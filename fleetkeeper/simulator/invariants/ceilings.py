@@ -16,7 +16,7 @@ class CeilingCheck(Check):
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
         self._deleted_by_others: dict[Vm, float] = {}
-        self._evicted: dict[Vm, float] = {}
+        self._taken_by_azure: dict[Vm, float] = {}
         self._unread: set[str] = set()
         """Ids of sets that could not be read at the last pass. What others did there cannot be known."""
         scene.around.journal.on_pass.append(self._passed)
@@ -75,7 +75,12 @@ class CeilingCheck(Check):
 
     def vm_stopped(self, vm: Vm, cause: StopCause, caller: str) -> None:
         if cause == "eviction":
-            self._evicted[vm] = now()
+            self._taken_by_azure[vm] = now()
+
+    def vm_withdrawn(self, vm: Vm) -> None:
+        """Until its deadline, the operation that was creating it tells of this."""
+        if any(now() - vm.created_at >= pool.boot_timeout for pool in self.pools(vm.scale_set)):
+            self._taken_by_azure[vm] = now()
 
     def _over_target(self, pool: Pool, grown: ScaleSet) -> str | None:
         """Counts only VMs that Fleetkeeper has no reason to replace, as it has those on costlier sets."""
@@ -87,7 +92,7 @@ class CeilingCheck(Check):
         kept = [own for own in members if own and not self._may_be_costlier(own[0].scale_set, grown, pool)]
         vms = [vm for own in kept for vm in own]
         # Capacity is absolute, so a write also replaces VMs that left too lately for any read to show it.
-        left = (*self._evicted.items(), *self._deleted_by_others.items())
+        left = (*self._taken_by_azure.items(), *self._deleted_by_others.items())
         unseen = sum(vm.scale_set is grown and now() - at < _NOTICING for vm, at in left) if self._lags else 0
         allowed = max(target + spares, floor) + unseen
         if len(vms) <= allowed:

@@ -2,6 +2,10 @@
 
 import pytest
 
+from fleetkeeper.control.store.nodes import change_node
+from fleetkeeper.control.wake import wake
+from fleetkeeper.core.model.lifecycle import Close, Commit, apply, released
+from fleetkeeper.simulator.clock import now
 from fleetkeeper.simulator.cloud import Switches, Timings
 from tests.support.stories import Story
 from tests.support.world import simulated
@@ -56,3 +60,20 @@ async def test_a_delete_that_waits_in_azure_s_queue_lets_no_growth_pass_the_ceil
 async def test_a_reimage_is_seen_to_end_though_azure_soon_forgets_it(world, timings):
     story = await Story(world, world.add_set("linux", vms=[1, 0]), demand="target").begin(1, settle=400)
     assert len(story.writes("reimage")) == 1
+
+
+@simulated
+async def test_a_node_that_is_committed_after_its_action_has_ended_is_handed_back(world):
+    scale_set = world.add_set("linux", vms=1)
+    story = await Story(world, scale_set, demand="external").begin()
+
+    def commit_late(node):
+        closed = released(node) if node.commitment else apply(node, Close("closing", "reimage", now()))
+        return apply(closed, Commit("ended-long-ago", "reimage", now()))
+
+    for _ in range(2):
+        await change_node(world.app, "p", scale_set.vms[0].vm_id, commit_late)
+        await wake(world.app, "p")
+        await world.run_for(5)
+    await story.at(600)
+    assert (await story.status()).ready == 1

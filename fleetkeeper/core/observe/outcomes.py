@@ -26,23 +26,19 @@ def log_ended(snapshot: PoolSnapshot, now: float) -> None:
     """Move ended intents to their sets' logs. It comes before the reads, which can then be known as later."""
     snapshot.ended = [intent for intent in snapshot.intents if intent.state == "ended"]
     snapshot.intents = [intent for intent in snapshot.intents if intent.state != "ended"]
-    ended = {intent.id: intent for intent in snapshot.ended}
-    committed = [node for node in snapshot.nodes.values() if node.commitment and not node.gone]
-    for node in committed:
-        if node.commitment and node.commitment.intent in ended:
-            snapshot.nodes[node.id] = _after_action(node, ended[node.commitment.intent])
+    ended, going_on = {i.id: i for i in snapshot.ended}, {intent.id for intent in snapshot.intents}
+    committed = [(node, c) for node in snapshot.nodes.values() if (c := node.commitment) and not node.gone]
+    for node, commitment in committed:
+        if commitment.intent in ended:
+            snapshot.nodes[node.id] = _after_action(node, ended[commitment.intent])
+        elif commitment.result is None and commitment.intent not in going_on:
+            # Its intent's row was damaged, or a sender that had been held up committed it too late.
+            snapshot.nodes[node.id] = apply(node, ActionEnded(Result(succeeded=False)))
     for key, state in snapshot.sets.items():
         own = [intent for intent in snapshot.ended if intent.set_key == key]
         log = [*state.log, *(_logged(intent, now) for intent in own if not intent.changed_nothing)]
-        still_committed = [snapshot.nodes[node.id] for node in committed if node.set_key == key]
-        for stand_in in commitments.unexplained(still_committed, [*log, *snapshot.intents], now):
-            log.append(stand_in)
-            for node in still_committed:
-                if node.commitment and (node.commitment.intent, node.commitment.result) == (
-                    stand_in.id,
-                    None,
-                ):
-                    snapshot.nodes[node.id] = apply(node, ActionEnded(Result(succeeded=False)))
+        nodes = [snapshot.nodes[node.id] for node, _ in committed if node.set_key == key]
+        log += commitments.unexplained(nodes, [*log, *snapshot.intents], now)
         if own or len(log) > len(state.log):
             snapshot.sets[key] = replace(state, log=tuple(log), relist=True)
 

@@ -225,6 +225,15 @@ async def test_a_change_that_meets_an_upgrade_leaves_the_count_exact(world, swit
     assert counts == {(2, 2), (3, 3)}
 
 
+@simulated(switches=Switches(vm_list_lag=50), timings=Timings(reimage=300))
+async def test_a_change_in_the_middle_of_a_reimage_is_counted_once(world):
+    scale_set = world.add_set("linux", vms=[1, 0])
+    story = await Story(world, scale_set, demand="external").begin(settle=200)
+    world.cloud.change_model(scale_set)
+    await story.at(200)
+    assert len(story.decisions("model")) == 1
+
+
 @simulated(timings=Timings(upgrade=600))
 async def test_status_says_when_work_waits_for_closed_nodes_to_be_refreshed(world):
     scale_set = world.add_set("linux", vms=2)

@@ -31,14 +31,14 @@ def place(
     upgrades = {write.id: write for write in log if write.upgrade}
     placed, newest = [], history.latest.id
     for node, vm in pairs:
+        upgrade = upgrades.get(node.commitment.intent) if node.commitment else None
         if vm.profile_time is not None:
             history, tagged = model_history.note_tag(history, vm.profile_time)
             node = _as_listed(node, vm, tagged, tagged != history.latest.id)
         elif vm.latest_model:
-            model = node.model if node.model == newest else _model_of_current(node, history, now)
+            model = node.model if node.model == newest else _model_of_current(node, vm, history, upgrade, now)
             node = _as_listed(node, vm, model, False)
         else:
-            upgrade = upgrades.get(node.commitment.intent) if node.commitment else None
             node = _as_listed(_as_stale(node, vm, history, upgrade), vm, None, True)
         placed.append(node)
     return history, placed
@@ -55,26 +55,34 @@ def _as_listed(node: Node, vm: Vm, model: int | None, stale: bool) -> Node:
     return replace(node, vm=vm, model=model, stale=stale, has_run=has_run)
 
 
-def _model_of_current(node: Node, history: ModelHistory, now: float) -> int:
+def _model_of_current(node: Node, vm: Vm, history: ModelHistory, upgrade: Intent | None, now: float) -> int:
     """Just after a change, a lagging listing still calls the old model's VMs current."""
     latest = history.latest
-    if now - latest.at >= READ_LAG or len(history.entries) < 2 or node.phase == "reimaging":
+    if now - latest.at >= READ_LAG or len(history.entries) < 2:
         return latest.id
-    if node.born_at >= latest.at:
+    if node.born_at >= latest.at or _target(upgrade, vm, history) == latest.id:
         return latest.id
-    return node.model or (latest.id if latest.inferred else history.entries[-2].id)
+    if node.model is not None and not node.stale:
+        return node.model
+    before = history.entries[-2].id
+    return latest.id if latest.inferred or node.model == before else before
+
+
+def _target(upgrade: Intent | None, vm: Vm, history: ModelHistory) -> int | None:
+    """The model that was the latest when this VM's upgrade was sent, if one was."""
+    if upgrade and upgrade.sent_at and vm.instance_id in upgrade.upgrade and upgrade.model_key:
+        return history.in_force(upgrade.model_key, upgrade.created_at)
+    return None
 
 
 def _as_stale(node: Node, vm: Vm, history: ModelHistory, upgrade: Intent | None) -> Node:
     """A VM reads stale after its upgrade too, if the set has moved on meanwhile."""
-    if upgrade and upgrade.sent_at and vm.instance_id in upgrade.upgrade and upgrade.model_key:
-        target = history.in_force(upgrade.model_key, upgrade.created_at)
-        if target not in (history.latest.id, node.model):
-            # Azure may go on with an upgrade that it has preempted, and then only the VM's image tells.
-            if upgrade.upgraded or node.vm.image not in ("", vm.image):
-                return replace(node, model=target, older_than=None)
-            if upgrade.state == "ended" and not upgrade.changed_nothing and vm.provisioning != "updating":
-                return replace(node, model=None, older_than=history.latest.id)
+    if upgrade and (target := _target(upgrade, vm, history)) not in (None, history.latest.id, node.model):
+        # Azure may go on with an upgrade that it has preempted, and then only the VM's image tells.
+        if upgrade.upgraded or node.vm.image not in ("", vm.image):
+            return replace(node, model=target, older_than=None)
+        if upgrade.state == "ended" and not upgrade.changed_nothing and vm.provisioning != "updating":
+            return replace(node, model=None, older_than=history.latest.id)
     if node.model is None and not node.stale:
         return replace(node, older_than=history.latest.id)
     return node

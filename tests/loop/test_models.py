@@ -234,6 +234,30 @@ async def test_a_change_in_the_middle_of_a_reimage_is_counted_once(world):
     assert len(story.decisions("model")) == 1
 
 
+@simulated(switches=Switches(profile_time="fixed"))
+async def test_a_named_change_is_not_taken_for_a_hidden_one_of_minutes_before(world):
+    scale_set = world.add_set("linux", vms=1)
+    story = await Story(world, scale_set, demand="external", mode="observe").begin()
+    world.cloud.change_model(scale_set, {"osProfile": {"customData": "c2VjcmV0"}})
+    await story.at(30)
+    world.cloud.resize(scale_set, 2)
+    await story.at(300)
+    world.cloud.change_model(scale_set)
+    await story.at(400)
+    assert astuple((await story.status()).scale_sets["linux"].models) == (3, 3)
+
+
+@simulated(switches=Switches(concurrent_writes="queue", upgrade_replaces_disk=False))
+async def test_a_reimage_on_a_bad_model_does_not_halt_one_that_came_after_its_upgrade(world):
+    scale_set = world.add_set("linux", vms=2)
+    story = await Story(world, scale_set, demand="target", max_unavailable=1).begin(2)
+    world.cloud.change_model(scale_set, broken="provisioning")
+    await world.wait_for(lambda: story.writes("upgrade"), by=200)
+    world.cloud.change_model(scale_set)
+    await story.at(1200)
+    assert (story.decisions("halt"), scale_set.stale) == ([], [])
+
+
 @simulated(timings=Timings(upgrade=600))
 async def test_status_says_when_work_waits_for_closed_nodes_to_be_refreshed(world):
     scale_set = world.add_set("linux", vms=2)

@@ -22,7 +22,7 @@ _UNUSED_KEPT = 10
 _CHANGES_KEPT = 20
 _CLOCKS_DIFFER = 5.0
 _SAME_CHANGE = 600.0
-"""VMs, the set and events can tell of one change this far apart."""
+"""Reads and events can tell of one change this far apart."""
 
 
 class Change(Struct, frozen=True):
@@ -84,7 +84,8 @@ def note_profile(history: ModelHistory, before: ScaleSet | None, spec: ScaleSet,
         changes=tuple(changes[:_CHANGES_KEPT]),
         more_changes=max(0, len(changes) - _CHANGES_KEPT),
     )
-    if latest.inferred and entry.at <= latest.at + (_CLOCKS_DIFFER if profile_time else _SAME_CHANGE):
+    same_change = entry.at <= latest.at + _CLOCKS_DIFFER if profile_time else history.unannounced
+    if latest.inferred and same_change:
         # The change fell between reading the set and listing its VMs, so the VMs told of it first.
         named = replace(entry, id=latest.id, caller=latest.caller)
         return replace(history, entries=(*history.entries[:-1], named), unannounced=True)

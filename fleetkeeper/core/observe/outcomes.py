@@ -90,7 +90,8 @@ def _take_outcome(snapshot: PoolSnapshot, pool: Pool, intent: Intent, now: float
         if intent.upgrade and failure.code == BATCH_REFUSED:
             state = replace(state, models=state.models.with_latest(upgrade_refused=True))
         if intent.kind == "grow" or intent.upgrade:
-            state = _blaming_model(_with_quota_facts(state, intent, failure), failure, sent_at)
+            # A reimage tries the model that its upgrade gave, however much later it is sent.
+            state = _blaming_model(_with_quota_facts(state, intent, failure), failure, intent.created_at)
         reason = f"Could not {intent.kind}: {failure.code or failure.kind}: {failure.message}"
         snapshot.note(pool, now, "failed", reason, key, named)
     snapshot.sets[key] = state

@@ -77,3 +77,17 @@ async def test_a_node_that_is_committed_after_its_action_has_ended_is_handed_bac
         await world.run_for(5)
     await story.at(600)
     assert (await story.status()).ready == 1
+
+
+@simulated(switches=Switches(failed_vms="vanish", concurrent_writes="reject"))
+async def test_late_vms_that_azure_has_withdrawn_are_not_bought_twice(world):
+    scale_set = world.add_set("linux", vms=1)
+    world.cloud.stick("resize", seconds=400)
+    world.cloud.stock_out(scale_set)
+    world.cloud.resize(scale_set, 3)
+    story = await Story(world, scale_set, demand="target", busy="never", boot_timeout="5m").begin(1)
+    world.cloud.restock()
+    world.host.outage(600)
+    await story.want(3)
+    await story.at(1200)
+    assert (len(scale_set.vms), scale_set.deleted) == (3, [])

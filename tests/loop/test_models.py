@@ -244,7 +244,8 @@ async def test_a_named_change_is_not_taken_for_a_hidden_one_of_minutes_before(wo
     await story.at(300)
     world.cloud.change_model(scale_set)
     await story.at(400)
-    assert astuple((await story.status()).scale_sets["linux"].models) == (3, 3)
+    assert [decision.reason[:7] for decision in story.decisions("model")] == ["Model 2", "Model 3"]
+    assert "imageReference" in story.decisions("model")[-1].reason
 
 
 @simulated(switches=Switches(concurrent_writes="queue", upgrade_replaces_disk=False))

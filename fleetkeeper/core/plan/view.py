@@ -179,5 +179,12 @@ class PoolView:
         if node.commitment and node.commitment.result and node.commitment.result.succeeded:
             return False  # However late that was, only the listing has yet to show it.
         creating = node.vm.provisioning == "creating" and node.report is None and node.vm.power != "running"
-        since = node.commitment.since if node.commitment else node.born_at if creating else self.now
+        # One that listings lack may have been withdrawn, and then any growth would create it anew.
+        since = (
+            node.commitment.since
+            if node.commitment
+            else node.born_at
+            if creating and node.listed
+            else self.now
+        )
         return self.now - since >= self.pool.boot_timeout

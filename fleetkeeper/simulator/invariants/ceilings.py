@@ -22,15 +22,23 @@ class CeilingCheck(Check):
         scene.around.journal.on_pass.append(self._passed)
 
     def _passed(self, _: str, status: PoolStatus) -> None:
+        self._note_queued_deletes()
         unread = {entry.scale_set for entry in status.why if entry.code == "unreadable"}
         self._unread -= {shown.id for shown in status.scale_sets.values()}
         self._unread |= {shown.id for label, shown in status.scale_sets.items() if label in unread}
+
+    def _note_queued_deletes(self) -> None:
+        """Someone else's delete shows in no read until Azure begins it, so its time counts from then."""
+        for vm in self._deleted_by_others:
+            if not vm.gone and vm.provisioning != "Deleting":
+                self._deleted_by_others[vm] = now()
 
     def write_accepted(self, operation: Operation) -> None:
         if operation.caller != FLEETKEEPER:
             self._deleted_by_others |= {vm: now() for vm in operation.vms if vm.doomed}
         if operation.caller != FLEETKEEPER or operation.kind != "resize" or not operation.vms:
             return
+        self._note_queued_deletes()
         pools = self.pools(operation.scale_set)
         for invariant, breach in ((6, self._over_ceiling), (3, self._over_target)):
             breaches = [breach(pool, operation.scale_set) for pool in pools]

@@ -150,7 +150,7 @@ def _totals(nodes: Iterable[Node], now: float) -> tuple[float, int]:
     busy_seconds, jobs_seen = 0.0, 0
     for node in nodes:
         report = node.report
-        if report and node.listed and not node.stopped and not (node.closing and _is_parked(node)):
+        if report and node.listed and (node.should_be_up or not (node.stopped or _is_parked(node))):
             busy_seconds += report.busy_seconds
             jobs_seen += report.jobs_seen
             if report.load.running and now > report.since:

@@ -62,7 +62,7 @@ def _billed(node: Node) -> Billed | None:
     """Listings lag behind a deallocation or a start of our own, so the node's phase comes first."""
     if not node.listed:
         return None
-    if node.closing and node.phase in _BY_PHASE:
+    if node.phase in _BY_PHASE:
         return _BY_PHASE[node.phase]
     if node.vm.power in ("deallocating", "deallocated"):
         return "parked"

@@ -80,7 +80,7 @@ def estimate(
     may_batch = not flying and not state.relist
     at_rest = state.spec is not None and not state.spec.updating
     return Estimate(
-        at_least=sum(map(_surely_exists, counts.live)),
+        at_least=len([node for node in counts.live if node.surely_exists]),
         at_most=len(counts.live) + max(counts.unlisted, counts.gap),
         pending_vms=asked if is_empty or shrinking else max(asked, counts.gap),
         empty_capacity=empty,
@@ -94,11 +94,6 @@ def estimate(
         overdue=any(_is_overdue(write, pool, now) for write in log)
         or any(now - node.born_at >= pool.boot_timeout for node in counts.creating),
     )
-
-
-def _surely_exists(node: Node) -> bool:
-    settled = node.vm.provisioning in ("succeeded", "updating")
-    return settled and node.listed and node.phase not in ("deleting", "evicted", "lost", "stopped")
 
 
 def _is_shrinking(write: Intent, pool: Pool, now: float) -> bool:
@@ -116,9 +111,7 @@ def _growth_waits_for(
     # While the capacity still counts VMs that are being deleted, writing it would bring them back.
     still_counted = counts.dying and not counts.unlisted and counts.capacity > counts.staying
     # A delete that Azure has queued shows on no VM, so nobody can say how many a capacity would add.
-    queued = any(
-        n.phase == "deleting" and n.vm.provisioning != "deleting" for n in counts.live if n.commitment
-    )
+    queued = [n for n in counts.live if n.phase == "deleting" and n.vm.provisioning != "deleting"]
     if shrinking or still_counted or queued:
         return "a delete has finished"
     if empty:

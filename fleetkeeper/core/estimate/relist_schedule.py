@@ -28,16 +28,7 @@ def next_listing(
     if listed_at is None or state.relist or any((write.ended_at or 0) > listed_at for write in state.log):
         return 0
     latest, counts = state.models.latest.id, Counts(state, nodes, [*state.log, *intents])
-    unsettled = (
-        node
-        for node in counts.live
-        if node.vm.provisioning in ("creating", "deleting")
-        or node.vm.power == "stopping"
-        or node.evicted_at is not None
-        or not node.listed
-        or (node.stopped and node.phase == "starting")
-        or (node.model != latest and not node.stale)
-    )
+    unsettled = [node for node in counts.live if node.in_transit or (node.model != latest and not node.stale)]
     waits = [
         *_for_writes(state, counts, intents, pool, now),
         *(wait for node in unsettled if (wait := _for_node(node, listed_at, pool, now))),

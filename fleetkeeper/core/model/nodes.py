@@ -343,6 +343,23 @@ class Node(Struct, frozen=True, kw_only=True, dict=True):
         return "unheard" if health is Unheard else "ready"
 
     @cached_property
+    def should_be_up(self) -> bool:
+        return not (self.gone or self.commitment or self.stopped or self.parked)
+
+    @cached_property
+    def in_transit(self) -> bool:
+        """Its VM is coming or going, so the next listing may well differ."""
+        changing = self.vm.provisioning in ("creating", "deleting") or self.vm.power == "stopping"
+        starting = self.stopped and self.phase == "starting"
+        return changing or starting or self.evicted_at is not None or not self.listed
+
+    @cached_property
+    def surely_exists(self) -> bool:
+        """It is listed, and nothing suggests that it is leaving."""
+        settled = self.vm.provisioning in ("succeeded", "updating")
+        return settled and self.listed and self.phase not in ("deleting", "evicted", "lost", "stopped")
+
+    @cached_property
     def last_moment(self) -> float:
         """The latest of the times that a check-in or an event may have stored."""
         return max(

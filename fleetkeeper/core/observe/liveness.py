@@ -62,7 +62,7 @@ def take_silence(
     if outage or snapshot.memory.all_nodes_silent:
         snapshot.memory = replace(snapshot.memory, hearing_since=max(now, memory.hearing_since))
 
-    booting = [(n, n.health.since + pool.boot_timeout) for n in up if isinstance(n.health, Booting)]
+    booting = [(n, n.health.since + pool.boot_timeout) for n in up if type(n.health) is Booting]
     late = [node for node, deadline in booting if now >= deadline]
     heard_again_by = snapshot.memory.hearing_since + pool.lost_after
     if (silent or late) and now < heard_again_by:
@@ -77,21 +77,16 @@ def take_silence(
 
 def _watched(snapshot: PoolSnapshot, pool: Pool) -> list[Node]:
     """Bring each node's health in line with whether the pool reports, and return those that should."""
-    up, reports = [], pool.reports
-    for vm_id, node in snapshot.nodes.items():
-        health = type(node.health)
-        if reports and health is Unwatched:
-            node = apply(node, Excused())
-        elif not reports and health is not Unwatched:
-            node = replace(
-                apply(node, Unwatch()), disruption_slot=node.disruption_slot and bool(node.closing)
-            )
-        elif health is Lost:
-            node = with_heartbeat(node, snapshot.heartbeats.get(node.id))
-        snapshot.nodes[vm_id] = node
-        if not (node.gone or node.commitment or node.stopped or node.parked):
-            up.append(node)
-    return up
+    nodes, usual = snapshot.nodes, Reporting if pool.reports else Unwatched
+    for node in [node for node in nodes.values() if type(node.health) is not usual]:
+        if not pool.reports:
+            holds_slot = node.disruption_slot and bool(node.closing)
+            nodes[node.id] = replace(apply(node, Unwatch()), disruption_slot=holds_slot)
+        elif isinstance(node.health, Unwatched):
+            nodes[node.id] = apply(node, Excused())
+        elif isinstance(node.health, Lost):
+            nodes[node.id] = with_heartbeat(node, snapshot.heartbeats.get(node.id))
+    return [node for node in nodes.values() if node.should_be_up]
 
 
 def _silent(

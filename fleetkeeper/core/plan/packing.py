@@ -74,23 +74,22 @@ class Backlog:
         if identity in self._offered:
             raise DuplicateIdentity(identity)
         self._offered.add(identity)
-        return bool(self._fill_alike(offer, room, 1))
+        load = self._load(offer, room)
+        for index, count in load:
+            self._counts[index] -= count
+            self.left -= count
+        return bool(load)
 
     def fill_new(self, offer: Offer, most: int = sys.maxsize) -> int:
         """Place what fits on up to `most` new nodes, and return how many it took."""
         nodes = 0
-        while nodes < most and (filled := self._fill_alike(offer, None, most - nodes)):
-            nodes += filled
+        while nodes < most and (load := self._load(offer, None)):
+            alike = min(most - nodes, *(self._counts[index] // count for index, count in load))
+            for index, count in load:
+                self._counts[index] -= count * alike
+                self.left -= count * alike
+            nodes += alike
         return nodes
-
-    def _fill_alike(self, offer: Offer, room: Resources | None, most: int) -> int:
-        """Give up to `most` alike nodes the same load, for as long as the work lasts, and return how many."""
-        load, counts = self._load(offer, room), self._counts
-        nodes = min(most, *(counts[index] // count for index, count in load)) if load and most > 1 else 1
-        for index, count in load:
-            counts[index] -= count * nodes
-            self.left -= count * nodes
-        return nodes if load else 0
 
     def _load(self, offer: Offer, room: Resources | None) -> _Load:
         """What such a node would take. That stays the same until one of the shapes in it runs short."""

@@ -128,3 +128,14 @@ async def test_one_costlier_node_is_replaced_by_one_trial_vm_however_many_sets_a
     await story.want(1, mode="manage")
     await story.at(1200)
     assert sum(len(each.created) for each in spots) == before + 1 and regular.vms == []
+
+
+@simulated(switches=Switches(vm_list_lag=60))
+async def test_a_write_that_replaces_more_than_was_asked_is_counted_in_full(world):
+    spot = world.add_set("spot", vms=3, spot=True)
+    story = await Story(world, spot, demand="target", busy="never").begin(3)
+    for vm in spot.vms:
+        world.cloud.evict(vm, notice=False, events=False)
+    await story.want(4)
+    await story.at(10)
+    assert (await story.status()).upcoming == len(spot.created) == 3

@@ -62,7 +62,8 @@ class Counts:
         sent = growth.state not in ("pending", "sending")
         if sent and writes.reads_cover(self._state, growth.answered_at):
             return 0  # From here on the capacity includes them, and the gap shows any that are unlisted.
-        return max(0, growth.count - self.appeared(growth))
+        # The number that it wrote may also replace VMs that had left and that listings still showed.
+        return max(0, max(growth.count, growth.raised_by) - self.appeared(growth))
 
 
 def estimate(

@@ -107,11 +107,16 @@ class CeilingCheck(Check):
             return None
         decisions = self.scene.around.journal.decisions
         given_up = {name for d in decisions if d.action in ("order", "lost") for name in d.nodes}
-        # Until reads tell whether a delete without an answer has landed, its VMs can take no work.
         stored = self.scene.stored(rows.NODE, Node)
-        given_up |= {node.vm.name for _, node in stored if node.phase == "deleting"}
+        given_up |= {node.vm.name for _, node in stored if self._is_tied_up(node, pool)}
         sound = sum(vm.name not in given_up and self._is_sound(vm, pool) for vm in vms)
         return f"{sound} sound VMs for a target of {target}" if sound > allowed else None
+
+    def _is_tied_up(self, node: Node, pool: Pool) -> bool:
+        """By a delete, or by another action past its deadline, that may never have reached Azure."""
+        taken = node.commitment
+        late = taken is not None and now() - taken.since >= pool.boot_timeout - self.scene.skew
+        return node.phase == "deleting" or (late and not (taken and taken.result and taken.result.succeeded))
 
     @property
     def _lags(self) -> bool:

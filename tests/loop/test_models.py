@@ -259,6 +259,19 @@ async def test_a_reimage_on_a_bad_model_does_not_halt_one_that_came_after_its_up
     assert (story.decisions("halt"), scale_set.stale) == ([], [])
 
 
+@simulated(switches=Switches(profile_time="absent", vm_list_lag=40))
+async def test_a_vm_made_between_a_hidden_change_and_a_named_one_counts_as_a_model(world):
+    scale_set = world.add_set("linux", vms=1)
+    story = await Story(world, scale_set, demand="external", mode="observe", resync_interval="10s").begin()
+    world.cloud.change_model(scale_set, {"osProfile": {"customData": "c2VjcmV0"}})
+    await story.at(70)
+    world.cloud.resize(scale_set, 2)
+    await story.at(90)
+    world.cloud.change_model(scale_set)
+    await story.at(400)
+    assert astuple((await story.status()).scale_sets["linux"].models) == (3, 3)
+
+
 @simulated(timings=Timings(upgrade=600))
 async def test_status_says_when_work_waits_for_closed_nodes_to_be_refreshed(world):
     scale_set = world.add_set("linux", vms=2)

@@ -87,7 +87,7 @@ def note_profile(history: ModelHistory, before: ScaleSet | None, spec: ScaleSet,
     same_change = entry.at <= latest.at + _CLOCKS_DIFFER if profile_time else history.unannounced
     if latest.inferred and same_change:
         # The change fell between reading the set and listing its VMs, so the VMs told of it first.
-        named = replace(entry, id=latest.id, caller=latest.caller)
+        named = replace(entry, id=latest.id, at=min(entry.at, latest.at), caller=latest.caller)
         return replace(history, entries=(*history.entries[:-1], named), unannounced=True)
     return ModelHistory((*history.entries, entry), entry.id, unannounced=bool(history.entries))
 

@@ -16,8 +16,6 @@ GROWTH_DELAY = 0.3
 """From a pass to Azure's accepting its resize or start."""
 ACTION_DELAY = 0.85
 """The same for any other write, which goes through a queue."""
-POLL = 5.0
-"""Between two looks at a young operation."""
 CLOSED_CALLS = 5.0
 """Between the check-ins of a closed node."""
 

@@ -3,6 +3,7 @@
 import math
 from functools import cache
 
+from fleetkeeper.control.actions.polling import LONGEST_PAUSE, POLL
 from fleetkeeper.core.config import Pool
 from fleetkeeper.core.model.handshake import action_for, heartbeat
 from fleetkeeper.core.model.nodes import Reason
@@ -12,7 +13,6 @@ from fleetkeeper.replay.machines import (
     ACTION_DELAY,
     CLOSED_CALLS,
     GROWTH_DELAY,
-    POLL,
     URGENT_PASS_DELAY,
     Machine,
     Orders,
@@ -138,7 +138,7 @@ def _known_after(seconds: float, closely: bool) -> float:
     """When polling finds that an operation has ended. Most kinds are polled ever more rarely."""
     age = 0.0
     while age < seconds:
-        age += _POLL_TAKES + (POLL if closely or age < 6 * POLL else min(age / 3, 4 * POLL))
+        age += _POLL_TAKES + (POLL if closely or age < 6 * POLL else min(age / 3, LONGEST_PAUSE))
     return age
 
 

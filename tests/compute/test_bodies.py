@@ -74,6 +74,7 @@ def test_recorded_vms():
         size="Standard_DS1_v2",
         power="unknown",
         latest_model=False,
+        image="18.04.202006101",
     )
     vm = only_vm(json.loads(sample("vm_protected_stale")))
     assert (vm.protected_from_scale_in, vm.protected_from_actions, vm.latest_model) == (True, True, False)

@@ -169,8 +169,9 @@ def test_the_shortcut_decides_as_the_planner_does(seed, monkeypatch):
 
 @pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
 def test_a_scenario_that_takes_the_same_file_agrees_with_the_replay(settings, tmp_path):
-    file = _write_trace(tmp_path / "jobs.csv", _random_jobs(3))
-    full, short = both_ways(file, 0, 3 * HOUR, settings | {"lost_after": "10m"})
+    """Over enough jobs that one which waits a boot longer, by the chance of a poll, is not itself 3%."""
+    file = _write_trace(tmp_path / "jobs.csv", _random_jobs(12))
+    full, short = both_ways(file, 0, 12 * HOUR, settings | {"lost_after": "10m"})
     assert tuple(short) == pytest.approx(tuple(full), rel=0.03)
 
 

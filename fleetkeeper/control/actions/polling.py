@@ -9,7 +9,7 @@ from fleetkeeper.core.model.sets import SetState
 POLL = 5.0
 _FAILS_WITHIN = 30.0
 """Failures come early, so an operation that is older than this is polled less often."""
-_LONGEST_PAUSE = 15.0
+LONGEST_PAUSE = 15.0
 """How long Azure remembers an operation is not documented, and a reimage whose end is missed is repeated."""
 _DELETE_ENDS = (30.0, 90.0)
 """The ages between which a delete usually ends."""
@@ -22,7 +22,7 @@ async def pause(app: App, name: str, pool: Pool | None, intent: Intent) -> float
         may_end = _DELETE_ENDS[0] <= age < _DELETE_ENDS[1]
         return 2 if may_end and await _holds_up_growth(app, name, intent) else POLL
     if age >= _FAILS_WITHIN:
-        return POLL if intent.kind == "start" else min(age / 3, _LONGEST_PAUSE)
+        return POLL if intent.kind == "start" else min(age / 3, LONGEST_PAUSE)
     # Should this growth fail, another set can take its work.
     has_fallback = pool is not None and pool.scale_sets[-1].ref.key != intent.set_key
     return 1 if intent.kind == "grow" and has_fallback else POLL

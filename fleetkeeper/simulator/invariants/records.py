@@ -36,7 +36,7 @@ class RecordCheck(Check):
         return sum(
             (other.dry_run or other.action in ("reopen", "failed", "dropped"))
             and other != decision
-            and decision.nodes[0] in other.nodes
+            and not set(decision.nodes).isdisjoint(other.nodes)
             and abs((datetime.fromisoformat(other.at) - at).total_seconds()) <= self.scene.skew + 1
             for other in decisions
         )
@@ -46,7 +46,7 @@ class RecordCheck(Check):
             self.broke(12, f"a decision to {decision.action} has no reason")
         keys = [(decision.pool, name) for name in decision.nodes]
         # An operator may well say the same thing twice.
-        if keys and self._latest.get(keys[0]) == decision and decision.action != "order":
+        if keys and all(self._latest.get(key) == decision for key in keys) and decision.action != "order":
             self.broke(12, f"this was decided twice in a row: {decision}")
         self._latest |= dict.fromkeys(keys, decision)
         if decision.action != "lost" or not self._host.outages:

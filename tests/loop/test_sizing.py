@@ -289,3 +289,18 @@ async def test_a_move_that_fills_the_cheaper_set_is_not_undone(world, strategy):
     )
     await world.run_for(1800)
     assert (len(spot.created), len(spot.vms), len(regular.vms)) == (1, 1, 2)
+
+
+@pytest.mark.parametrize("failed_before", [False, True])
+@simulated
+async def test_an_idle_minimum_moves_to_the_cheaper_set_without_a_dip(world, failed_before):
+    spot, regular = world.add_set("spot", vms=1, spot=True), world.add_set("regular", vms=1)
+    if failed_before:
+        world.cloud.stock_out(spot)
+    story = await Story(world, spot, regular, min_nodes=3).begin(settle=200)
+    world.cloud.restock()
+    ready = []
+    world.journal.on_pass.append(lambda _, status: ready.append(status.ready))
+    await story.at(1800)
+    assert (len(spot.running), regular.vms, len(regular.created)) == (3, [], int(failed_before))
+    assert min(ready) == 3

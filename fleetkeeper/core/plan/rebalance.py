@@ -49,6 +49,8 @@ def rebalance(
     kept = [each for each in view.sets.values() if each in wanted or not allocator.cheaper[each.key]]
     coming = sum(packed.spare_upcoming[each.key] * weight(view.new_offer(each)) for each in kept)
     going = [node for node in free if node.closed_for == "dearer_set"]
+    held = _held_by_minimum(view, supply, staying, {*closings, *(n.id for n in going)}) if counts_busy else {}
+    staying = [node for node in staying if node.id not in held]
     if counts_busy:
         # Without a target, nothing else makes a costlier node spare: close one for each idle cheaper one.
         idle -= sum(weight(view.offer(node)) for node in leaving)
@@ -56,14 +58,24 @@ def rebalance(
             idle -= weight(view.offer(staying[0]))
             going.append(staying.pop(0))
     staying = _needing_replacement(view, supply, packed, staying, counts_busy)
-    missing = round(sum(weight(view.offer(node)) for node in staying) - max(0, idle) - coming)
+    lacking = max(0, sum(weight(view.offer(node)) for node in staying) - max(0, idle))
+    missing = round(lacking + sum(weight(view.offer(node)) for node in held.values()) - coming)
     if missing > 0 and _may_buy(view, allocator, targets, closings):
         _buy(allocator, targets, Work(missing, Resources(1) if in_cpus else None))
         if not (leaving or closings) and _is_at_rest(view, allocator, supply):
-            going += _to_make_room(view, allocator, targets, staying, len(supply.serving))
+            going += _to_make_room(view, allocator, targets, [*staying, *held.values()], len(supply.serving))
     for node in going:
         proposals.close(node, "dearer_set")
     return proposals
+
+
+def _held_by_minimum(
+    view: PoolView, supply: Supply, costlier: list[Node], going: set[str]
+) -> dict[str, Node]:
+    """The costlier nodes that `min_nodes` needs. Closed for an idle node, each would only be bought again."""
+    counted = {n.id for n in supply.serving if not view.floor_sets or n.set_key in view.floor_sets} - going
+    surplus = len(counted) - view.pool.floors(view.now)[0]
+    return {node.id: node for node in [n for n in costlier if n.id in counted][max(0, surplus) :]}
 
 
 def _may_buy(view: PoolView, allocator: Allocator, targets: list[SetPlan], closings: Closings) -> bool:

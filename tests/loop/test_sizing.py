@@ -5,7 +5,7 @@ import pytest
 from fleetkeeper.control.wake import wake
 from fleetkeeper.core.model.cloud import parse_set_id
 from fleetkeeper.simulator.cloud import Switches, Timings
-from tests.support.stories import Story
+from tests.support.stories import Story, both_demands
 from tests.support.world import pool, simulated
 
 
@@ -304,3 +304,19 @@ async def test_an_idle_minimum_moves_to_the_cheaper_set_without_a_dip(world, fai
     await story.at(1800)
     assert (len(spot.running), regular.vms, len(regular.created)) == (3, [], int(failed_before))
     assert min(ready) == 3
+
+
+@both_demands
+@pytest.mark.parametrize("out_of_stock", [False, True])
+@simulated
+async def test_a_node_is_replaced_only_on_a_set_that_is_cheaper_than_its_own(world, demand, out_of_stock):
+    low, middle, high = world.add_set("low"), world.add_set("middle", vms=2), world.add_set("high", vms=3)
+    if out_of_stock:
+        world.cloud.stock_out(low)
+    ci = world.add_ci("p", low, middle, high)
+    ci.submit(5, 1500)
+    sets = [{"id": each.id, "hourly_price": price} for price, each in enumerate((low, middle, high), 1)]
+    await world.configure(p=pool(*sets, demand=5 if demand == "target" else demand, min_nodes=5))
+    await world.run_for(3600)
+    assert len(middle.created) == (3 if out_of_stock else 0)
+    assert [len(each.running) for each in (low, middle, high)] == ([0, 5, 0] if out_of_stock else [5, 0, 0])

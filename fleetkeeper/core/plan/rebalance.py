@@ -30,11 +30,9 @@ def rebalance(
     costlier = [node for node in reversed(serving) if allocator.cheaper[node.set_key]]
     if not costlier:
         return proposals
-    wanted = {each for node in costlier for each in allocator.cheaper[node.set_key]}
-    targets = [each for each in view.sets.values() if each in wanted]
     leaving = [node for node in costlier if node.closed_for == "dearer_set"]
     free = [node for node in costlier if node.id in supply.removable and node.id not in closings]
-    staying = [node for node in free if node.closed_for != "dearer_set"]
+    staying, targets = _next_step(allocator, [node for node in free if node.closed_for != "dearer_set"])
     in_cpus = _counted_in_cpus(view)
 
     def weight(offer: Offer) -> float:
@@ -46,7 +44,7 @@ def rebalance(
         if view.sets[n.set_key] in targets and n.id not in closings
     )
     # A surplus on any set that stays will push costlier nodes out, wherever the packing has put it.
-    kept = [each for each in view.sets.values() if each in wanted or not allocator.cheaper[each.key]]
+    kept = [each for each in view.sets.values() if each in targets or not allocator.cheaper[each.key]]
     coming = sum(packed.spare_upcoming[each.key] * weight(view.new_offer(each)) for each in kept)
     going = [node for node in free if node.closed_for == "dearer_set"]
     held = _held_by_minimum(view, supply, staying, {*closings, *(n.id for n in going)}) if counts_busy else {}
@@ -67,6 +65,12 @@ def rebalance(
     for node in going:
         proposals.close(node, "dearer_set")
     return proposals
+
+
+def _next_step(allocator: Allocator, costlier: list[Node]) -> tuple[list[Node], list[SetPlan]]:
+    """The costliest nodes, and the sets that are cheaper than all of them. The others move afterwards."""
+    targets = allocator.cheaper[costlier[0].set_key] if costlier else []
+    return [node for node in costlier if allocator.cheaper[node.set_key] == targets], targets
 
 
 def _held_by_minimum(

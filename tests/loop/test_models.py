@@ -301,3 +301,21 @@ async def test_a_vm_that_was_protected_just_as_its_reimage_arrived_is_reimaged_l
     world.cloud.protect(vm, None)
     await story.at(900)
     assert vm.disk is scale_set.model
+
+
+@simulated(switches=Switches(profile_time="absent"))
+async def test_a_vm_that_stays_current_longer_than_its_peers_may_be_on_another_model(world, monkeypatch):
+    scale_set = world.add_set("linux", vms=1)
+    story = await Story(world, scale_set, demand="external", mode="observe", resync_interval="10s").begin()
+    shown = scale_set.shown_vms
+    with monkeypatch.context() as partial_listings:
+        partial_listings.setattr(scale_set, "shown_vms", lambda: shown()[1:])
+        world.cloud.change_model(scale_set, {"osProfile": {"customData": "b25l"}})
+        await story.at(5)
+        world.cloud.resize(scale_set, 2)
+        await story.at(70)
+    await story.at(125)
+    world.cloud.change_model(scale_set, {"osProfile": {"customData": "dHdv"}})
+    await story.at(400)
+    models = (await story.status()).scale_sets["linux"].models
+    assert (models.at_least, scale_set.models_in_use, models.at_most) == (2, 3, 3)

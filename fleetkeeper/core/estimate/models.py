@@ -29,6 +29,7 @@ def place(
     if any(node.model == latest for node in turned):
         history = model_history.note_hidden_change(history, now)
     upgrades = {write.id: write for write in log if write.upgrade}
+    outdated = {node.model for node in nodes if node.stale}
     placed, newest = [], history.latest.id
     for node, vm in pairs:
         upgrade = upgrades.get(node.commitment.intent) if node.commitment else None
@@ -39,7 +40,7 @@ def place(
             model = node.model if node.model == newest else _model_of_current(node, vm, history, upgrade, now)
             node = _as_listed(node, vm, model, False)
         else:
-            node = _as_listed(_as_stale(node, vm, history, upgrade), vm, None, True)
+            node = _as_listed(_as_stale(node, vm, history, upgrade, outdated), vm, None, True)
         placed.append(node)
     return history, placed
 
@@ -75,7 +76,9 @@ def _target(upgrade: Intent | None, vm: Vm, history: ModelHistory) -> int | None
     return None
 
 
-def _as_stale(node: Node, vm: Vm, history: ModelHistory, upgrade: Intent | None) -> Node:
+def _as_stale(
+    node: Node, vm: Vm, history: ModelHistory, upgrade: Intent | None, outdated: set[int | None]
+) -> Node:
     """A VM reads stale after its upgrade too, if the set has moved on meanwhile."""
     if upgrade and (target := _target(upgrade, vm, history)) not in (None, history.latest.id, node.model):
         # Azure may go on with an upgrade that it has preempted, and then only the VM's image tells.
@@ -83,8 +86,9 @@ def _as_stale(node: Node, vm: Vm, history: ModelHistory, upgrade: Intent | None)
             return replace(node, model=target, older_than=None)
         if upgrade.state == "ended" and not upgrade.changed_nothing and vm.provisioning != "updating":
             return replace(node, model=None, older_than=history.latest.id)
-    if node.model is None and not node.stale:
-        return replace(node, older_than=history.latest.id)
+    # If it stayed current after the others of its model turned stale, it may have been on the next one.
+    if not node.stale and (node.model is None or node.model in outdated):
+        return replace(node, model=None, older_than=history.latest.id)
     return node
 
 

@@ -47,7 +47,7 @@ def _hold_damaged(snapshot: PoolSnapshot, pool: Pool, vm_ids: set[str], now: flo
     for node in (snapshot.nodes[vm_id] for vm_id in sorted(vm_ids) if vm_id in snapshot.nodes):
         snapshot.nodes[node.id] = replace(node, order="hold")
         reason = "Its stored row was damaged, so it is held until an operator releases it."
-        snapshot.note(pool, now, "failed", reason, node.set_key, [node])
+        snapshot.note_change(pool, now, "failed", reason, [node])
 
 
 async def observe_nodes(

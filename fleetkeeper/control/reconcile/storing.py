@@ -1,10 +1,12 @@
 """Writes back what a pass has changed, in an order that is safe to be killed at any point.
 
-A new model goes first, because nodes refer to it. Disruption slots go before the nodes that take them. The
-rest goes last and together: until then the listing does not count as done, and no new intent exists.
+A new model goes first, because nodes refer to it. Disruption slots go before the nodes that take them, and a
+node's row takes along the history of its change. The rest goes last and together: until then the listing does
+not count as done, and no new intent exists.
 """
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import suppress
 
 from msgspec.structs import asdict, replace
@@ -86,7 +88,12 @@ class Store:
         for keys in storage.batches(
             [*(rows.NODE + node.id for node in dropped), *self._beyond_repair()], _ROWS
         ):
-            await self._write([Write(key, None, ANY) for key in keys], [])
+            found = self._findings(key.removeprefix(rows.NODE) for key in keys)
+            await self._write([Write(key, None, ANY) for key in keys], found)
+
+    def _findings(self, vm_ids: Iterable[str]) -> list[Decision]:
+        stored = set(vm_ids)
+        return [finding for vm_id, finding in self._snapshot.findings if vm_id in stored]
 
     def _beyond_repair(self) -> list[str]:
         """Damaged rows that nothing replaces. A node's waits until no set has listed its VM."""
@@ -156,7 +163,7 @@ class Store:
         async def write(attempt: int) -> None:
             await asyncio.gather(*map(merge, base if attempt else ()))
             pairs = [(old, self.nodes[vm_id]) for vm_id, old in base.items()]
-            decisions = closing_decisions(name, self._pool, app.now(), pairs)
+            decisions = [*self._findings(ids), *closing_decisions(name, self._pool, app.now(), pairs)]
             await self._transact([write_of(self.nodes[vm_id], etags[vm_id]) for vm_id in ids], decisions)
 
         await storage.retrying(app.random, write)

@@ -1,7 +1,7 @@
 """A pool as one pass sees it. Observing updates it in place; planning only reads it."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from fleetkeeper.core.config import Pool
@@ -43,6 +43,8 @@ class PoolSnapshot:
     usages: dict[str, list[Usage]] = field(default_factory=dict)
     """What this pass read from the Usage API, by `place_key`."""
     decisions: list[Decision] = field(default_factory=list)
+    findings: list[tuple[str, Decision]] = field(default_factory=list)
+    """What has become of some nodes, each with the vmId of the first. It is stored with that node's row."""
 
     @property
     def scheduler_unreachable(self) -> bool:
@@ -65,6 +67,11 @@ class PoolSnapshot:
         self, pool: Pool, now: float, action: str, reason: str, set_key: str, nodes: Iterable[Node] = ()
     ) -> None:
         self.decisions.append(decision(self.name, pool, now, action, reason, set_key, nodes))
+
+    def note_change(self, pool: Pool, now: float, action: str, reason: str, nodes: Sequence[Node]) -> None:
+        """For a change to nodes of one set. Once their rows are stored, no later pass would find it again."""
+        first = nodes[0]
+        self.findings.append((first.id, decision(self.name, pool, now, action, reason, first.set_key, nodes)))
 
 
 def decision(

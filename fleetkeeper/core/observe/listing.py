@@ -58,7 +58,7 @@ def take_read_failure(snapshot: PoolSnapshot, pool: Pool, key: str, failure: Fai
     gone = after_not_found(nodes, earlier.since, snapshot.heartbeats, now)
     if gone:
         snapshot.nodes.update((node.id, node) for node in gone)
-        snapshot.note(pool, now, "gone", "Azure says that their scale set no longer exists.", key, gone)
+        snapshot.note_change(pool, now, "gone", "Azure says that their scale set no longer exists.", gone)
     if len(gone) == sum(not node.gone for node in nodes):
         snapshot.sets[key] = replace(state, spec=replace(state.spec, capacity=0), log=(), gap_since=None)
 
@@ -83,7 +83,7 @@ def _note_losses(
             evicted.append(node)
     spec = snapshot.sets[key].spec
     if evicted and spec and spec.spot:
-        snapshot.note(pool, now, "evicted", "Azure took these spot VMs back.", key, evicted)
+        snapshot.note_change(pool, now, "evicted", "Azure took these spot VMs back.", evicted)
         snapshot.memory = replace(snapshot.memory, evictions=snapshot.memory.evictions + len(evicted))
     if failed:
         note_failed_vms(snapshot, pool, key, failed, now)

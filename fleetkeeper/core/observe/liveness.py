@@ -1,6 +1,6 @@
 """Takes in what nodes have said, and what their silence means."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -92,20 +92,26 @@ def _watched(snapshot: PoolSnapshot, pool: Pool) -> list[Node]:
 def _silent(
     snapshot: PoolSnapshot, pool: Pool, up: Sequence[Node], now: float, others_silent: bool
 ) -> list[Node]:
-    heard = [
-        (node, max(node.health.report.at, snapshot.heartbeats.get(node.id, 0)))
-        for node in up
-        if isinstance(node.health, Reporting) and node.evicted_at is None
-    ]
+    heard = _last_heard(snapshot, up)
     silent = [node for node, at in heard if now - at >= pool.lost_after]
     last = max((at for _, at in heard), default=0)
     at_once = bool(silent) and len(heard) >= _CROWD and now - last >= pool.lost_after / 2
     excused = at_once and (others_silent or now - last < pool.lost_after + MASS_SILENCE)
-    oldest = min((at for _, at in heard), default=now)
+    # An action may fail and hand its node back, which must then be checked like the rest.
+    taken = (node for node in snapshot.nodes.values() if node.commitment and not node.gone)
+    oldest = min((at for _, at in (*heard, *_last_heard(snapshot, taken))), default=now)
     snapshot.memory = replace(
         snapshot.memory, all_heard_at=oldest, last_heard_at=last, all_nodes_silent=excused
     )
     return silent
+
+
+def _last_heard(snapshot: PoolSnapshot, nodes: Iterable[Node]) -> list[tuple[Node, float]]:
+    return [
+        (node, max(node.health.report.at, snapshot.heartbeats.get(node.id, 0)))
+        for node in nodes
+        if isinstance(node.health, Reporting) and node.evicted_at is None
+    ]
 
 
 def _declare_lost(snapshot: PoolSnapshot, pool: Pool, key: str, nodes: list[Node], now: float) -> None:
@@ -116,7 +122,7 @@ def _declare_lost(snapshot: PoolSnapshot, pool: Pool, key: str, nodes: list[Node
             )
         # An eviction without notice looks just the same, and a listing tells the two apart.
         snapshot.sets[key] = replace(snapshot.sets[key], relist=True)
-        snapshot.note(pool, now, "lost", f"Silent for {format_duration(pool.lost_after)}.", key, nodes)
+        snapshot.note_change(pool, now, "lost", f"Silent for {format_duration(pool.lost_after)}.", nodes)
 
 
 def _declare_late(snapshot: PoolSnapshot, pool: Pool, key: str, nodes: list[Node], now: float) -> None:
@@ -132,7 +138,7 @@ def _declare_late(snapshot: PoolSnapshot, pool: Pool, key: str, nodes: list[Node
     # A VM that Azure is still creating has not tried its image yet.
     blames = any(n.model == state.models.latest.id and n.vm.provisioning != "creating" for n in nodes)
     snapshot.sets[key] = state.suspecting_model() if blames else state
-    snapshot.note(pool, now, "failed", message, key, nodes)
+    snapshot.note_change(pool, now, "failed", message, nodes)
 
 
 def take_health(snapshot: PoolSnapshot, pool: Pool) -> None:

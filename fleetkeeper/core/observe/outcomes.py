@@ -114,7 +114,7 @@ def note_failed_vms(snapshot: PoolSnapshot, pool: Pool, key: str, nodes: list[No
         failure = Failure(classify(None, {"code": code}).kind, code or "ProvisioningFailed", message)
     state = state.failed("grow", failure, now, pool.retry_interval, last.born_at)
     snapshot.sets[key] = _blaming_model(state, failure, last.born_at)
-    snapshot.note(pool, now, "failed", f"{failure.code}: {message}", key, nodes)
+    snapshot.note_change(pool, now, "failed", f"{failure.code}: {message}", nodes)
 
 
 def _blaming_model(state: SetState, failure: Failure, tried_at: float) -> SetState:
@@ -145,7 +145,7 @@ def _release_nodes(snapshot: PoolSnapshot, pool: Pool, key: str, now: float) -> 
             )
             failure = Failure("config", "ActionHadNoEffect", message)
             snapshot.sets[key] = state.failed(commitment.kind, failure, now, pool.retry_interval)
-            snapshot.note(pool, now, "failed", message, key, [node])
+            snapshot.note_change(pool, now, "failed", message, [node])
         if effect is not None:
             snapshot.nodes[node.id] = _handed_back(node, effect, pool, now)
 

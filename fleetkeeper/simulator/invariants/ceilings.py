@@ -108,7 +108,8 @@ class CeilingCheck(Check):
         decisions = self.scene.around.journal.decisions
         given_up = {name for d in decisions if d.action in ("order", "lost") for name in d.nodes}
         stored = self.scene.stored(rows.NODE, Node)
-        given_up |= {node.vm.name for _, node in stored if self._is_tied_up(node, pool)}
+        # A pass may die between storing a loss and announcing it.
+        given_up |= {node.vm.name for _, node in stored if node.lost or self._is_tied_up(node, pool)}
         sound = sum(vm.name not in given_up and self._is_sound(vm, pool) for vm in vms)
         return f"{sound} sound VMs for a target of {target}" if sound > allowed else None
 

@@ -2,8 +2,9 @@
 
 import pytest
 
-from fleetkeeper.control.store.nodes import change_node
+from fleetkeeper.control.store.nodes import change_node, list_nodes
 from fleetkeeper.control.wake import wake
+from fleetkeeper.core.model.cloud import parse_set_id
 from fleetkeeper.core.model.lifecycle import Close, Commit, apply, released
 from fleetkeeper.simulator.clock import now
 from fleetkeeper.simulator.cloud import Switches, Timings
@@ -91,3 +92,35 @@ async def test_late_vms_that_azure_has_withdrawn_are_not_bought_twice(world):
     await story.want(3)
     await story.at(1200)
     assert (len(scale_set.vms), scale_set.deleted) == (3, [])
+
+
+@simulated(switches=Switches(concurrent_writes="preempt", preempted_work_continues=True))
+async def test_one_partial_listing_does_not_end_a_vm_that_hangs_after_a_preempted_delete(world):
+    scale_set = world.add_set("linux", vms=1)
+    story = await Story(world, scale_set, demand="target", busy="never", max_nodes=1).begin(1)
+    world.cloud.stick_in_deleting(scale_set.vms[0])
+    await story.want(0)
+    await story.at(40)
+    world.cloud.change_model(scale_set)
+    await story.at(200)
+    scale_set.shown_vms = list
+    await wake(world.app, "p", [parse_set_id(scale_set.id).key])
+    await story.at(218)
+    del scale_set.shown_vms
+    assert [(node.listed, node.gone) for node in await list_nodes(world.app, "p")] == [(False, False)]
+
+
+@simulated
+async def test_a_silent_node_that_a_failed_action_hands_back_is_not_ready(world):
+    scale_set = world.add_set("linux", vms=1)
+    story = await Story(world, scale_set, idle_timeout="2m", park_for="2h", lost_after="3m").begin()
+    world.cloud.stick("deallocate")
+    await world.wait_for(lambda: story.writes("deallocate"), by=300)
+    world.cloud.change_model(scale_set)
+    story.ci.submit(1)
+    await story.want(0, mode="observe")
+    ready = []
+    world.journal.on_pass.append(lambda _, status: ready.append(status.ready))
+    await world.run_for(1800)
+    assert not any(node.commitment for node in await list_nodes(world.app, "p"))
+    assert set(ready) == {0}

@@ -319,3 +319,16 @@ async def test_a_vm_that_stays_current_longer_than_its_peers_may_be_on_another_m
     await story.at(400)
     models = (await story.status()).scale_sets["linux"].models
     assert (models.at_least, scale_set.models_in_use, models.at_most) == (2, 3, 3)
+
+
+@simulated(switches=Switches(vm_list_lag=60, profile_time="moves"))
+async def test_a_vm_that_is_first_listed_after_two_quick_changes_is_not_put_on_either(world):
+    scale_set = world.add_set("linux", vms=1)
+    story = await Story(world, scale_set, demand="external", mode="observe", resync_interval="10s").begin()
+    world.cloud.resize(scale_set, 2)
+    for moment in (35, 50):
+        await story.at(moment)
+        world.cloud.change_model(scale_set)
+    await story.at(400)
+    models = (await story.status()).scale_sets["linux"].models
+    assert models.at_least == scale_set.models_in_use == 2

@@ -56,8 +56,10 @@ def _as_listed(node: Node, vm: Vm, model: int | None, stale: bool) -> Node:
     return replace(node, vm=vm, model=model, stale=stale, has_run=has_run)
 
 
-def _model_of_current(node: Node, vm: Vm, history: ModelHistory, upgrade: Intent | None, now: float) -> int:
-    """Just after a change, a lagging listing still calls the old model's VMs current."""
+def _model_of_current(
+    node: Node, vm: Vm, history: ModelHistory, upgrade: Intent | None, now: float
+) -> int | None:
+    """Just after a change, a lagging listing still calls the old model's VMs current. None if in doubt."""
     latest = history.latest
     if now - latest.at >= READ_LAG or len(history.entries) < 2:
         return latest.id
@@ -65,8 +67,12 @@ def _model_of_current(node: Node, vm: Vm, history: ModelHistory, upgrade: Intent
         return latest.id
     if node.model is not None and not node.stale:
         return node.model
-    before = history.entries[-2].id
-    return latest.id if latest.inferred or node.model == before else before
+    before = history.entries[-2]
+    if latest.inferred or node.model == before.id:
+        return latest.id
+    # After two changes in quick succession, the listing may be older than either.
+    may_be_older = len(history.entries) > 2 and before.at > max(node.born_at, now - READ_LAG)
+    return None if may_be_older and node.model is None else before.id
 
 
 def _target(upgrade: Intent | None, vm: Vm, history: ModelHistory) -> int | None:

@@ -111,11 +111,13 @@ def _has_gone(node: Node, vouched: bool, log: Sequence[Intent], beat: float, poo
     missing, commitment = node.presence, node.commitment
     assert isinstance(missing, Missing)
     if commitment and commitment.kind == "remove":
-        running = [write for write in log if write.id == commitment.intent and writes.may_be_running(write)]
-        if any(writes.in_flight(write, pool, now) for write in running):
+        own = [write for write in log if write.id == commitment.intent]
+        if any(writes.in_flight(write, pool, now) for write in own):
             return False
         succeeded = commitment.result is not None and commitment.result.succeeded
-        if succeeded or (node.vm.provisioning == "deleting" and not running):
+        # A delete that failed or was preempted is over too, but its VM may hang in Deleting for hours.
+        ran_out = all(write.outcome == "unknown" and not writes.may_be_running(write) for write in own)
+        if succeeded or (node.vm.provisioning == "deleting" and ran_out):
             return True
     withdrawn = node.vm.provisioning == "creating" and any(
         write.id == node.origin and write.outcome == "failed" for write in log

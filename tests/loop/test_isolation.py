@@ -157,3 +157,18 @@ async def test_routine_reads_leave_an_action_the_reads_that_it_needs(world):
     await story.want(0)
     await story.at(300)
     assert sum(len(s.deleted) for s in sets) == 2 and story.decisions("failed") == []
+
+
+@simulated
+async def test_a_dry_run_decision_that_lapses_for_a_moment_is_recorded_once(world):
+    story = Story(world, world.add_set("linux", vms=2), demand="target", mode="observe")
+    await story.begin(1)
+    for nodes in (2, 1, 2, 1):
+        await story.want(nodes)
+        await world.run_for(20)
+    assert len(story.decisions("close")) == 1
+    await story.want(2)
+    await world.run_for(120)
+    await story.want(1)
+    await world.run_for(30)
+    assert len(story.decisions("close")) == 2

@@ -28,7 +28,7 @@ from fleetkeeper.core.errors import NotFound
 from fleetkeeper.core.estimate.writes import capacity_to_write, deadline, dropped_since_plan, must_wait
 from fleetkeeper.core.model.cloud import Failure, Progress, ScaleSet, SetRef
 from fleetkeeper.core.model.intents import Intent, Outcome
-from fleetkeeper.core.model.sets import SetState
+from fleetkeeper.core.model.sets import PoolState, SetState
 from fleetkeeper.core.observe.times import bounded
 
 _TWIN = 2.0
@@ -40,7 +40,8 @@ _CLAIM = _SENDING + 15
 _OUTDATED = 120.0
 """An intent that could not be started for this long is dropped, and planned again."""
 _GROWTH_OUTDATED = 30.0
-"""The same for a growth that has sent nothing. No read at send time can show that it is still needed."""
+"""The same for a growth that has sent nothing. No read of Azure can show that it is still needed."""
+_AT_ONCE = 1.0
 _LONGEST_WAIT = 3600.0
 _RESEND_AFTER = 2.0
 _WRITE_GRACE = 2.5
@@ -121,7 +122,7 @@ class _Step:
     async def _start(self, pool: Pool, ref: SetRef) -> None:
         app, intent = self._app, self._intent
         patience = _GROWTH_OUTDATED if intent.kind == "grow" and not intent.unanswered else _OUTDATED
-        if not intent.upgraded and app.now() - intent.created_at > patience:
+        if (not intent.upgraded and app.now() - intent.created_at > patience) or await self._is_unwanted():
             return await self._end("dropped")
         if not intent.adds_nodes and await self._must_wait(pool):
             return await self._put_off(app.now() + POLL)
@@ -135,6 +136,14 @@ class _Step:
         if ready is None:
             return await self._end("dropped")
         return await self._send(pool, ref, ready)
+
+    async def _is_unwanted(self) -> bool:
+        """By the word of a later pass. A growth that goes out at once is spared the read."""
+        app, intent = self._app, self._intent
+        if intent.kind != "grow" or app.now() - intent.created_at < _AT_ONCE:
+            return False
+        stored = await storage.load_or_blank(app.tables, *self._address[:2], rows.MEMORY, PoolState)
+        return bool(stored and stored.value and intent.id in stored.value.unwanted)
 
     async def _must_wait(self, pool: Pool) -> bool:
         """A pass moves an ended intent from its own row to its set's, so the rows are read in that order."""

@@ -258,6 +258,8 @@ class PoolRecord(Record, frozen=True, kw_only=True):
     wake_at: float = 0
     sampled_at: float = 0
     recorded: tuple[str, ...] = ()
+    lapsed: dict[str, float] = {}
+    unwanted: tuple[str, ...] = ()
 
 
 def _copied(value: Struct, kind: type[T], **changes: Any) -> T:

@@ -135,6 +135,10 @@ class PoolState(Struct, frozen=True, kw_only=True):
     sampled_at: float = 0
     recorded: tuple[str, ...] = ()
     """Marks of the alerts and dry-run decisions that stand, so that each is recorded once."""
+    lapsed: dict[str, float] = {}
+    """Marks that stood until lately, each with when it ceased to."""
+    unwanted: tuple[str, ...] = ()
+    """The ids of growths that have yet to be sent, and that the pool no longer needs or has room for."""
 
 
 class DisruptionSlots(Struct, frozen=True, omit_defaults=True):

@@ -26,6 +26,8 @@ from fleetkeeper.core.plan.triage import triage
 from fleetkeeper.core.plan.troubles import troubles
 from fleetkeeper.core.plan.view import PoolView
 
+_FLICKER = 60.0
+"""An alert or a dry-run decision that lapses and returns within this time is the same one."""
 _OBSERVING = Why(
     "observe",
     "The pool only observes: it records what it would do, and changes nothing.",
@@ -66,7 +68,8 @@ def plan(snapshot: PoolSnapshot, pool: Pool, now: float) -> Plan:
 
     quotas, intents = quota_claims.after_growth(view, quotas, sent.intents, sizing.denied)
     totals = _totals(view, sizing, sent)
-    memory, alerts = _once(replace(sizing.memory, short_since=totals.short_since), _alerts(view, proposals))
+    memory = replace(sizing.memory, short_since=totals.short_since)
+    memory, alerts = _once(memory, _alerts(view, proposals), now)
     times = [*proposals.look_again, *(why.next_try for why in proposals.why if why.next_try is not None)]
     status = summarise(view, proposals, totals, quotas)
     decisions = [*sent.decisions, *alerts]
@@ -83,7 +86,7 @@ def _dry_run(
     changes = [(snapshot.nodes[vm_id], node) for vm_id, node in nodes.items()]
     would = [*closing_decisions(snapshot.name, pool, view.now, changes), *sent.decisions]
     standing = [*(replace(d, dry_run=True) for d in would if d.action != "reopen"), *_alerts(view, proposals)]
-    memory, decisions = _once(replace(sizing.memory, short_since=totals.short_since), standing)
+    memory, decisions = _once(replace(sizing.memory, short_since=totals.short_since), standing, view.now)
     quotas = {
         k: quota_claims.without_claims(state, snapshot.name, set()) for k, state in snapshot.quotas.items()
     }
@@ -158,8 +161,11 @@ def _alerts(view: PoolView, proposals: Proposals) -> list[Decision]:
     return [decision(view.snapshot.name, view.pool, view.now, *alert) for alert in found]
 
 
-def _once(memory: PoolState, standing: list[Decision]) -> tuple[PoolState, list[Decision]]:
-    """Those of the standing decisions that the last pass did not already record."""
+def _once(memory: PoolState, standing: list[Decision], now: float) -> tuple[PoolState, list[Decision]]:
+    """Those of the standing decisions that are not on record yet."""
     marks = [f"{d.action}|{d.scale_set}|{d.count}|{d.reason if d.nodes else ''}" for d in standing]
-    new = [d for d, mark in zip(standing, marks, strict=True) if mark not in memory.recorded]
-    return replace(memory, recorded=tuple(marks)), new
+    known = {mark: at for mark, at in memory.lapsed.items() if now - at < _FLICKER}
+    known |= dict.fromkeys(memory.recorded, now)
+    new = [d for d, mark in zip(standing, marks, strict=True) if mark not in known]
+    lapsed = {mark: at for mark, at in known.items() if mark not in marks}
+    return replace(memory, recorded=tuple(marks), lapsed=lapsed), new

@@ -114,6 +114,14 @@ class Limits:
         return Limit(room, Why("quota", text, scale_set, next_try, help), max(0, undecided))
 
 
+def is_over_a_ceiling(view: PoolView) -> bool:
+    """By what exists and what has been asked for, as when VMs turn up that the pool did not know of."""
+    pool, sets = view.pool, view.sets.values()
+    cost = sum(each.estimate.at_most * (each.config.hourly_price or 0) for each in sets)
+    too_costly = pool.max_hourly_cost is not None and cost > pool.max_hourly_cost + 1e-9
+    return too_costly or sum(each.estimate.at_most for each in sets) > (pool.max_nodes or 0)
+
+
 def delay(view: PoolView, scale_set: SetPlan) -> Delay | None:
     """Why a set that will grow cannot be asked just now."""
     state, now = scale_set.state, view.now

@@ -18,6 +18,7 @@ from fleetkeeper.core.model.status import ForecastStatus
 from fleetkeeper.core.plan import parking, passed_over
 from fleetkeeper.core.plan.allocator import Allocator
 from fleetkeeper.core.plan.backlog import Needs, needs_of
+from fleetkeeper.core.plan.limits import is_over_a_ceiling
 from fleetkeeper.core.plan.packing import Backlog
 from fleetkeeper.core.plan.proposals import Closings, Proposals, Why, ranked
 from fleetkeeper.core.plan.rebalance import rebalance
@@ -74,13 +75,16 @@ def size(view: PoolView, closings: Closings, quotas: Mapping[str, QuotaState]) -
     for_work = frozenset(key for key, count in allocator.asked.items() if count)
 
     peaks = _peaks(view, wanted, needs)
+    unwanted = _unwanted_growths(view, packed.spare_upcoming if supply.total > minimum else Counter())
     shrinking = _shrink(view, allocator, supply, packed, (minimum, peaks[0][1] if peaks else 0), needs)
     own = Proposals(why=[*needs.why, *too_small, *([verdict.why] if verdict.why else [])])
     own.look_again += expected.look_again
     own.look_again += [peaks[0][0] + pool.idle_timeout] if len(peaks) > 1 else []
     return Sizing(
         wanted,
-        replace(memory, peaks=peaks, passed_over=verdict.memory, forecast=expected.history),
+        replace(
+            memory, peaks=peaks, passed_over=verdict.memory, forecast=expected.history, unwanted=unwanted
+        ),
         ranked(
             own,
             allocator.proposals,
@@ -130,6 +134,12 @@ def _usable_sets(view: PoolView, packed: Packed, backlog: Backlog) -> tuple[list
         else:
             usable.append(each)
     return usable, why
+
+
+def _unwanted_growths(view: PoolView, spare_upcoming: Counter[str]) -> tuple[str, ...]:
+    """A growth may wait to be sent, or sent again, for longer than its reason lasts."""
+    unsent = [i for i in view.snapshot.intents if i.kind == "grow" and i.state in ("pending", "sending")]
+    return tuple(i.id for i in unsent if spare_upcoming[i.set_key] or is_over_a_ceiling(view))
 
 
 def _peaks(view: PoolView, wanted: int, needs: Needs) -> tuple[tuple[float, int], ...]:

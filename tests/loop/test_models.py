@@ -332,3 +332,19 @@ async def test_a_vm_that_is_first_listed_after_two_quick_changes_is_not_put_on_e
     await story.at(400)
     models = (await story.status()).scale_sets["linux"].models
     assert models.at_least == scale_set.models_in_use == 2
+
+
+@simulated
+async def test_a_stale_vm_that_others_upgraded_between_two_listings_may_be_on_another_model(world):
+    scale_set = world.add_set("linux", vms=2)
+    story = await Story(world, scale_set, demand="external", mode="observe").begin()
+    world.cloud.change_model(scale_set)
+    await story.at(100)
+    world.host.outage(100)
+    path = f"{scale_set.id}/manualupgrade?api-version=2024-11-01"
+    world.cloud.request("POST", path, {"instanceIds": [scale_set.vms[0].instance_id]})
+    await story.at(150)
+    world.cloud.change_model(scale_set)
+    await story.at(600)
+    models = (await story.status()).scale_sets["linux"].models
+    assert (models.at_least, scale_set.models_in_use, models.at_most) == (2, 3, 3)

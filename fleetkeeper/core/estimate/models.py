@@ -40,7 +40,7 @@ def place(
             model = node.model if node.model == newest else _model_of_current(node, vm, history, upgrade, now)
             node = _as_listed(node, vm, model, False)
         else:
-            node = _as_listed(_as_stale(node, vm, history, upgrade, outdated), vm, None, True)
+            node = _as_listed(_as_stale(node, vm, history, upgrade, outdated, now), vm, None, True)
         placed.append(node)
     return history, placed
 
@@ -83,19 +83,27 @@ def _target(upgrade: Intent | None, vm: Vm, history: ModelHistory) -> int | None
 
 
 def _as_stale(
-    node: Node, vm: Vm, history: ModelHistory, upgrade: Intent | None, outdated: set[int | None]
+    node: Node, vm: Vm, history: ModelHistory, upgrade: Intent | None, outdated: set[int | None], now: float
 ) -> Node:
     """A VM reads stale after its upgrade too, if the set has moved on meanwhile."""
-    if upgrade and (target := _target(upgrade, vm, history)) not in (None, history.latest.id, node.model):
+    target = _target(upgrade, vm, history)
+    if upgrade and target and target not in (history.latest.id, node.model):
+        doubted_since = (node.older_than or 0) > target
         # Azure may go on with an upgrade that it has preempted, and then only the VM's image tells.
-        if upgrade.upgraded or node.vm.image not in ("", vm.image):
+        if (upgrade.upgraded and not doubted_since) or node.vm.image not in ("", vm.image):
             return replace(node, model=target, older_than=None)
         if upgrade.state == "ended" and not upgrade.changed_nothing and vm.provisioning != "updating":
             return replace(node, model=None, older_than=history.latest.id)
     # If it stayed current after the others of its model turned stale, it may have been on the next one.
-    if not node.stale and (node.model is None or node.model in outdated):
-        return replace(node, model=None, older_than=history.latest.id)
-    return node
+    overtaken = not node.stale and (node.model is None or node.model in outdated)
+    # A reimage, or someone else's upgrade, may have put it on a model that was soon outdated in turn.
+    shows_upgrade = upgrade is not None and now < (upgrade.sent_at or now) + READ_LAG
+    moved = node.stale and _is_rebuilt(node.vm, vm) and not shows_upgrade
+    return replace(node, model=None, older_than=history.latest.id) if overtaken or moved else node
+
+
+def _is_rebuilt(before: Vm, vm: Vm) -> bool:
+    return any(old and new and old != new for old, new in ((before.image, vm.image), (before.size, vm.size)))
 
 
 def is_named(history: ModelHistory, listed_at: float) -> bool:

@@ -162,6 +162,15 @@ async def test_a_spot_only_floor_buys_regular_vms_for_work_alone(world, min_node
     assert len(spot.vms) >= 2
 
 
+@pytest.mark.parametrize("busy", ["check-in", "never"])
+@simulated
+async def test_a_spot_only_floor_keeps_no_idle_regular_vm(world, busy):
+    spot, regular = world.add_set("spot", spot=True), world.add_set("regular", vms=1)
+    world.cloud.stock_out(spot)
+    await Story(world, spot, regular, busy=busy, min_nodes=2, min_nodes_on="spot").begin(settle=1800)
+    assert regular.vms == []
+
+
 @pytest.mark.parametrize("flexible", [False, True])
 @pytest.mark.parametrize("seconds_before", [0, 20])
 @simulated(switches=Switches(start_applies_model=True, set_read_lag=40, vm_list_lag=40))

@@ -67,14 +67,15 @@ def size(view: PoolView, closings: Closings, quotas: Mapping[str, QuotaState]) -
 
     bought = allocator.buy(backlog, usable)
     top_up = Backlog([Work(max(0, minimum - supply.total - bought), sets=view.floor_sets)])
-    bought += allocator.buy(top_up)
+    topped_up = allocator.buy(top_up)
     unmet = allocator.count_unmet(backlog)
-    in_use = supply.total - len(packed.spare) - packed.spare_upcoming.total()
-    wanted = max(minimum, in_use + bought + unmet)
+    needed = supply.total - len(packed.spare) - packed.spare_upcoming.total() + bought + unmet
+    wanted = max(minimum, needed + topped_up)
     unmet = max(unmet, allocator.count_unmet(top_up))
     for_work = frozenset(key for key, count in allocator.asked.items() if count)
 
-    peaks = _peaks(view, wanted, needs)
+    # A peak holds nodes on every set, which a spot-only minimum must not.
+    peaks = _peaks(view, needed if view.floor_sets else wanted, needs)
     unwanted = _unwanted_growths(view, packed.spare_upcoming if supply.total > minimum else Counter())
     shrinking = _shrink(view, allocator, supply, packed, (minimum, peaks[0][1] if peaks else 0), needs)
     own = Proposals(why=[*needs.why, *too_small, *([verdict.why] if verdict.why else [])])

@@ -348,3 +348,18 @@ async def test_a_stale_vm_that_others_upgraded_between_two_listings_may_be_on_an
     await story.at(600)
     models = (await story.status()).scale_sets["linux"].models
     assert (models.at_least, scale_set.models_in_use, models.at_most) == (2, 3, 3)
+
+
+@simulated(switches=Switches(set_read_lag=60, upgrade_replaces_disk=False), timings=Timings(upgrade=40))
+async def test_an_upgrade_counts_though_its_reimage_is_called_off_and_the_next_change_shows_late(world):
+    scale_set = world.add_set("linux", vms=2)
+    story = await Story(world, scale_set, demand="target", busy="never", max_unavailable=1).begin(2)
+    world.cloud.change_model(scale_set)
+    await world.wait_for(lambda: story.writes("upgrade"), by=600)
+    await story.want(2, mode="observe")
+    world.cloud.refuse("ServerTimeout", ["list_vms"], seconds=45)
+    await world.run_for(42)
+    world.cloud.change_model(scale_set)
+    await world.run_for(600)
+    models = (await story.status()).scale_sets["linux"].models
+    assert models.at_least <= scale_set.models_in_use == models.at_most == 3

@@ -94,6 +94,9 @@ def _as_stale(
             return replace(node, model=target, older_than=None)
         if upgrade.state == "ended" and not upgrade.changed_nothing and vm.provisioning != "updating":
             return replace(node, model=None, older_than=history.latest.id)
+    if upgrade and upgrade.upgraded and upgrade.state == "ended" and target == history.latest.id:
+        # Either Azure skipped it, or the set has moved on and no read of the set shows that yet.
+        return replace(node, model=None, older_than=None)
     # If it stayed current after the others of its model turned stale, it may have been on the next one.
     overtaken = not node.stale and (node.model is None or node.model in outdated)
     # A reimage, or someone else's upgrade, may have put it on a model that was soon outdated in turn.

@@ -64,9 +64,14 @@ class ModelHistory(Struct, frozen=True, omit_defaults=True):
         return replace(self, entries=(*self.entries[:-1], replace(self.latest, **changes)))
 
     def in_force(self, key: str, at: float) -> int | None:
-        """The entry that a read of this profile stood for at that moment. Hidden changes share a key."""
-        alike = [entry for entry in self.entries if entry.key == key]
-        return next((e.id for e in reversed(alike) if e.at <= at or e is alike[0]), None)
+        """The entry that a write got, if it was planned at that moment and sent on a read of this profile.
+
+        The read may have been ahead of the history, or may have lagged behind it.
+        """
+        read = next((entry for entry in self.entries if entry.key == key), None)
+        if read is None:
+            return None
+        return next(entry.id for entry in reversed(self.entries) if entry.at <= at or entry is read)
 
 
 def note_profile(history: ModelHistory, before: ScaleSet | None, spec: ScaleSet, now: float) -> ModelHistory:

@@ -1,4 +1,4 @@
-"""The built-in scenarios at full size and timed, and the two about waits under less kind conditions."""
+"""The built-in scenarios at full size and timed, and the two about waits with a delete in flight."""
 
 import time
 from typing import Any
@@ -8,8 +8,6 @@ import yaml
 from fleetkeeper.simulator.clock import run_virtual
 from fleetkeeper.simulator.scenario.files import built_in, built_in_names, parse_scenario
 from fleetkeeper.simulator.scenario.run import play_case
-
-_COLD = {"host": {"cold_start": "5s"}}
 
 
 def _play(title: str, document: dict[str, Any]) -> None:
@@ -40,7 +38,6 @@ def main() -> None:
     for name, document in documents.items():
         _play(name, document)
     for name in ("burst", "spot-from-zero"):
-        _play(f"{name}, with cold starts of 5 s", documents[name] | _COLD)
         _play(f"{name}, with a delete in flight", _deleting(documents[name]))
 
 

@@ -97,8 +97,8 @@ def _silent(
     last = max((at for _, at in heard), default=0)
     at_once = bool(silent) and len(heard) >= _CROWD and now - last >= pool.lost_after / 2
     excused = at_once and (others_silent or now - last < pool.lost_after + MASS_SILENCE)
-    # An action may fail and hand its node back, which must then be checked like the rest.
-    taken = (node for node in snapshot.nodes.values() if node.commitment and not node.gone)
+    # An action may fail and hand its node back, to be checked like the rest, unless it came from parking.
+    taken = (n for n in snapshot.nodes.values() if (c := n.commitment) and not (n.gone or c.parked_since))
     oldest = min((at for _, at in (*heard, *_last_heard(snapshot, taken))), default=now)
     snapshot.memory = replace(
         snapshot.memory, all_heard_at=oldest, last_heard_at=last, all_nodes_silent=excused

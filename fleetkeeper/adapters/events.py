@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
-from azure.eventgrid import SystemEventNames as Names
 
 from fleetkeeper.adapters.moments import parse_moment
 from fleetkeeper.core.errors import Refused, TooLarge
@@ -20,11 +19,13 @@ MAX_MESSAGE = 2**20
 """Event Grid's own limit on a delivery. A Storage queue's is 64 KiB."""
 
 RESOURCE_EVENT_TYPES: tuple[str, ...] = tuple(
-    name.value for name in Names if name.value.startswith("Microsoft.Resources.Resource")
+    f"Microsoft.Resources.Resource{operation}{outcome}"
+    for operation in ("Write", "Delete", "Action")
+    for outcome in ("Success", "Failure", "Cancel")
 )
 HEALTH_EVENT_TYPES: tuple[str, ...] = (
-    Names.ResourceNotificationsHealthResourcesAnnotatedEventName.value,
-    Names.ResourceNotificationsHealthResourcesAvailabilityStatusChangedEventName.value,
+    "Microsoft.ResourceNotifications.HealthResources.ResourceAnnotated",
+    "Microsoft.ResourceNotifications.HealthResources.AvailabilityStatusChanged",
 )
 MAINTENANCE_EVENT_TYPES = ("Microsoft.ResourceNotifications.MaintenanceResources.ScheduledEventEmitted",)
 EVENT_TYPES = (*RESOURCE_EVENT_TYPES, *HEALTH_EVENT_TYPES, *MAINTENANCE_EVENT_TYPES)

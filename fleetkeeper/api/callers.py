@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from fleetkeeper import settings
-from fleetkeeper.adapters import entra
 from fleetkeeper.control.app import App
 from fleetkeeper.control.operator import keys
 from fleetkeeper.core.access import Caller
@@ -24,4 +23,6 @@ async def identify(app: App, headers: Mapping[str, str]) -> Caller:
     issuer = settings.entra(app.settings)
     if issuer is None:
         raise Unauthorized(f"A named key starts with {keys.PREFIX}, and this app takes no Entra ID tokens.")
+    from fleetkeeper.adapters import entra  # Here, to keep cold starts short.
+
     return await entra.authenticate(issuer, credential)

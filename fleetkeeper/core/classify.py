@@ -21,20 +21,17 @@ _MAX_TEXT = 8000
 _MAX_DEPTH = 8
 _MAX_ERRORS = 50
 
-_Rules = tuple[tuple[FailureKind, re.Pattern[str]], ...]
+_Rules = tuple[tuple[FailureKind, str], ...]
+"""Each kind of failure with a regular expression. The first that matches wins."""
 
-
-def _rules(*rules: tuple[FailureKind, str]) -> _Rules:
-    return tuple((kind, re.compile(pattern, re.IGNORECASE)) for kind, pattern in rules)
-
-
-_BORROWED_TEXT_CODES = _rules(
+_BORROWED_TEXT_CODES: _Rules = (
     ("provisioning", r"^VM(Extension|Agent|Application|StartTimedOut)|^OSProvisioning"),
     ("config", r"DisallowedBy(Policy|Azure)|PolicyViolation"),
 )
 """Errors whose messages and details come from the guest or from a policy's author."""
 
-_CODES = _BORROWED_TEXT_CODES + _rules(
+_CODES: _Rules = (
+    *_BORROWED_TEXT_CODES,
     ("throttled", r"Throttl|^TooManyRequests"),
     ("auth", r"Authoriz|Authentication|^Forbidden$|^DenyAssignment"),
     ("network_limit", r"Subnet.*Full|(PublicIP|NetworkInterface|Nic|IpConfiguration).*(Limit|Count|Quota)"),
@@ -48,14 +45,15 @@ _CODES = _BORROWED_TEXT_CODES + _rules(
     ("config", r"DisabledSubscription|SubscriptionRegistration|^InvalidResourceReference"),
 )
 
-_BORROWED_TEXT_PHRASES = _rules(
+_BORROWED_TEXT_PHRASES: _Rules = (
     ("provisioning", r"processing extension|provisioning of VM extension|OS provisioning"),
     ("config", r"disallowed by policy"),
 )
 
 _STATE = r"[^.]{0,30}(provisioned|deallocat|stopp|running|starting|creat|updat|delet)"
 
-_PHRASES = _BORROWED_TEXT_PHRASES + _rules(
+_PHRASES: _Rules = (
+    *_BORROWED_TEXT_PHRASES,
     ("config", r"scope\S* (is|are) locked"),
     ("model_limit", r"\b(limit|maximum|more than|too many)\b[^.]{0,40}\bmodels\b|\bmodels? limit\b"),
     ("throttled", r"too many requests|throttl|number of [^.]{0,20}requests[^.]{0,200}exceeded"),
@@ -79,7 +77,7 @@ _PHRASES = _BORROWED_TEXT_PHRASES + _rules(
     ("transient", r"(retry|try again) later|internal (\w+ )?error|temporar(il)?y"),
 )
 
-_VAGUE_CODES = _rules(
+_VAGUE_CODES: _Rules = (
     ("transient", r"Internal\w*Error|Retryable|Time(d)?out|Unavailable|ServerBusy|BadGateway"),
     ("conflict", r"Conflict|^NotFound$"),
     ("provisioning", r"UnhealthyUpgraded|UnhealthyInstance"),
@@ -152,7 +150,7 @@ def _outranks(by_text: FailureKind, by_code: FailureKind | None) -> bool:
 
 
 def _match(rules: _Rules, text: str) -> FailureKind | None:
-    return next((kind for kind, pattern in rules if pattern.search(text)), None)
+    return next((kind for kind, pattern in rules if re.search(pattern, text, re.IGNORECASE)), None)
 
 
 def _first(rules: _Rules, candidates: list[tuple[str, _Error]]) -> tuple[FailureKind, _Error] | None:

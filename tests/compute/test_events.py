@@ -2,8 +2,15 @@ import base64
 import json
 
 import pytest
+from azure.eventgrid import SystemEventNames
 
-from fleetkeeper.adapters.events import EVENT_TYPES, MAX_MESSAGE, parse_signals
+from fleetkeeper.adapters.events import (
+    EVENT_TYPES,
+    HEALTH_EVENT_TYPES,
+    MAX_MESSAGE,
+    RESOURCE_EVENT_TYPES,
+    parse_signals,
+)
 from fleetkeeper.core.durations import format_time
 from fleetkeeper.core.errors import Refused, TooLarge
 from tests.support.canned_arm import REF
@@ -154,3 +161,9 @@ def test_a_message_past_the_limit_is_refused():
     assert parse_signals(b"[]".ljust(MAX_MESSAGE)) == []
     with pytest.raises(TooLarge, match="limit"):
         parse_signals(b"[]".ljust(MAX_MESSAGE + 1))
+
+
+def test_event_types_are_spelt_as_the_sdk_spells_them():
+    known = {name.value for name in SystemEventNames}
+    assert set(RESOURCE_EVENT_TYPES) == {name for name in known if name.startswith("Microsoft.Resources.")}
+    assert set(HEALTH_EVENT_TYPES) <= known

@@ -10,13 +10,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from fleetkeeper.core.document.problems import describe
-from fleetkeeper.core.document.shape import Shaper
-from fleetkeeper.core.document.syntax import MAX_BYTES, Malformed, read_tree
 from fleetkeeper.core.errors import Refused, TooLarge
 
-__all__ = ["MAX_BYTES", "read_document"]
-
+MAX_BYTES = 2**20
 _MAX_PROBLEMS_SHOWN = 20
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -29,6 +25,11 @@ def _schema(model: type[BaseModel]) -> dict[str, Any]:
 
 def read_document(data: bytes | str, model: type[Model], what: str) -> Model:
     """Raises `Refused`, with a line per problem. `what` names the document there, as "configuration"."""
+    # Most instances of the app never read a document, so a cold start does not wait for PyYAML.
+    from fleetkeeper.core.document.problems import describe
+    from fleetkeeper.core.document.shape import Shaper
+    from fleetkeeper.core.document.syntax import Malformed, read_tree
+
     if len(data) > MAX_BYTES:
         raise TooLarge(f"The {what} is larger than the limit of {MAX_BYTES // 2**20} MiB.")
     shaper = Shaper(_schema(model))

@@ -11,7 +11,6 @@ from typing import Any
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-MAX_BYTES = 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 MAX_SCALAR = 10_000

@@ -14,7 +14,7 @@ NEW = nodes.Node(vm=Vm(vm_id="a", instance_id="0", name="linux_0"), set_key="lin
 EVENTS = (
     *(life.Listed(), life.Unlisted(1), life.ProvedGone()),
     *(life.Reported(nodes.Report(1)), life.FellSilent(), life.Booted(1), life.BootTimedOut()),
-    *(life.Excused(), life.Unwatch()),
+    *(life.Excused(), life.Unwatch(), life.CreationTimedOut(), life.CreationEnded()),
     *(life.Close("c", "scale_in", 1), life.Confirm(), life.Unconfirm(), life.Reopen()),
     *(life.Commit("i", "remove", 1), life.ActionEnded(nodes.Result(True)), life.Succeed("d")),
     *(life.Release(), life.Park(1), life.Unpark()),

@@ -124,3 +124,28 @@ async def test_a_silent_node_that_a_failed_action_hands_back_is_not_ready(world)
     await world.run_for(1800)
     assert not any(node.commitment for node in await list_nodes(world.app, "p"))
     assert set(ready) == {0}
+
+
+@simulated
+async def test_a_vm_that_hangs_in_creating_makes_room_for_another_where_nodes_do_not_report(world):
+    scale_set = world.add_set("linux")
+    world.cloud.stick("resize", seconds=3000)
+    story = Story(world, scale_set, demand="target", busy="never", boot_timeout="5m", max_nodes=1)
+    await story.begin(1)
+    await story.at(1200)
+    assert story.writes("delete")[0].at >= story.writes("resize")[0].at + 300
+    assert (len(scale_set.deleted), len(scale_set.running)) == (1, 1)
+
+
+@pytest.mark.parametrize("busy", ["always", "check-in"])
+@simulated
+async def test_another_s_vm_that_hangs_in_creating_is_given_up_but_kept(world, busy):
+    scale_set = world.add_set("linux")
+    world.cloud.stick("resize", seconds=900)
+    world.cloud.resize(scale_set, 1)
+    story = await Story(world, scale_set, demand="target", busy=busy, boot_timeout="5m", max_nodes=1).begin(1)
+    await story.at(600)
+    assert (await story.status()).scale_sets["linux"].phases == {"lost": 1}
+    await story.at(1500)
+    assert ((await story.status()).ready, scale_set.deleted) == (1, [])
+    assert [decision.nodes for decision in story.decisions("failed")] == [("linux_0",)]

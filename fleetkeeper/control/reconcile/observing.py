@@ -60,6 +60,7 @@ async def observe_nodes(
     if scheduler is not None:
         snapshot.demand = await _ask(scheduler, snapshot)
         liveness.take_loads(snapshot, pool, snapshot.demand.loads or {}, app.now())
+    liveness.take_creations(snapshot, pool, app.now())
     others_silent = snapshot.memory.all_nodes_silent and await _others_are_silent(app, snapshot)
     again_at = liveness.take_silence(
         snapshot, pool, app.now(), heartbeats_read=heartbeats_read, others_silent=others_silent

@@ -128,6 +128,8 @@ def _health(row: NodeRecord) -> nodes.Health:
         return nodes.Lost(report) if row.lost else nodes.Reporting(report)
     if row.awaited_since is not None:
         return nodes.BootFailed(row.awaited_since) if row.lost else nodes.Booting(row.awaited_since)
+    if row.lost:
+        return nodes.Hung()
     return nodes.Unheard() if row.unheard else nodes.Unwatched()
 
 

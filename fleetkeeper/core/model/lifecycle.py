@@ -18,6 +18,7 @@ from fleetkeeper.core.model.nodes import (
     Committed,
     Confirmed,
     Gone,
+    Hung,
     Lost,
     Missing,
     Node,
@@ -75,6 +76,14 @@ class Booted(Event, frozen=True):
 
 class BootTimedOut(Event, frozen=True):
     """boot_timeout"""
+
+
+class CreationTimedOut(Event, frozen=True):
+    """Azure is still creating it at boot_timeout"""
+
+
+class CreationEnded(Event, frozen=True):
+    """Azure has finished after all"""
 
 
 class Excused(Event, frozen=True):
@@ -147,7 +156,7 @@ class Move(NamedTuple):
     """The new state's fields, from the old state and the event."""
 
 
-_ANY_HEALTH = (Unwatched, Unheard, Booting, BootFailed, Reporting, Lost)
+_ANY_HEALTH = (Unwatched, Unheard, Booting, BootFailed, Hung, Reporting, Lost)
 
 MOVES: dict[str, tuple[Move, ...]] = {
     "presence": (
@@ -160,8 +169,10 @@ MOVES: dict[str, tuple[Move, ...]] = {
         Move((Unwatched, Booting), Excused, Unheard),
         Move(_ANY_HEALTH, Reported, Reporting, lambda _, e: (e.report,)),
         Move(_ANY_HEALTH, Booted, Booting, lambda _, e: (e.at,)),
-        Move(_ANY_HEALTH[1:], Unwatch, Unwatched),
+        Move((Unheard, Booting, BootFailed, Reporting, Lost), Unwatch, Unwatched),
         Move((Booting,), BootTimedOut, BootFailed, lambda s, _: (s.since,)),
+        Move((Unwatched, Unheard), CreationTimedOut, Hung),
+        Move((Hung,), CreationEnded, Unwatched),
         Move((Reporting,), FellSilent, Lost, lambda s, _: (s.report,)),
     ),
     "service": (

@@ -125,6 +125,10 @@ class BootFailed(Struct, frozen=True, gc=False):
     since: float
 
 
+class Hung(Struct, frozen=True, gc=False):
+    """No report was awaited, but Azure is still creating it after `boot_timeout`. It may come up working."""
+
+
 class Reporting(Struct, frozen=True, gc=False):
     report: Report
 
@@ -194,7 +198,7 @@ class Parked(Closed, frozen=True):
 
 
 Presence = Present | Missing | Gone
-Health = Unwatched | Unheard | Booting | BootFailed | Reporting | Lost
+Health = Unwatched | Unheard | Booting | BootFailed | Hung | Reporting | Lost
 Service = Open | Closing | Confirmed | Committed | Parked
 
 
@@ -267,7 +271,7 @@ class Node(Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def lost(self) -> bool:
-        return type(self.health) in (Lost, BootFailed)
+        return type(self.health) in (Lost, BootFailed, Hung)
 
     @cached_property
     def booting_since(self) -> float | None:
@@ -307,6 +311,10 @@ class Node(Struct, frozen=True, kw_only=True, dict=True):
         return self.vm.protected_from_scale_in or self.vm.protected_from_actions
 
     @cached_property
+    def being_created(self) -> bool:
+        return self.vm.provisioning == "creating" and self.vm.power != "running"
+
+    @cached_property
     def stopped(self) -> bool:
         """Not running, and no operation explains that. A `Failed` VM that runs may be working."""
         vm = self.vm
@@ -332,7 +340,7 @@ class Node(Struct, frozen=True, kw_only=True, dict=True):
             return "stopped"
         if self.evicted_at is not None:
             return "evicted"
-        if health is Lost or health is BootFailed:
+        if health is Lost or health is BootFailed or health is Hung:
             return "lost"
         if type(service) is not Open:
             return "closed"

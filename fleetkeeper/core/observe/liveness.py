@@ -1,5 +1,6 @@
 """Takes in what nodes have said, and what their silence means."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -9,8 +10,16 @@ from fleetkeeper.core.durations import format_duration
 from fleetkeeper.core.model.cloud import Failure
 from fleetkeeper.core.model.demand import Load
 from fleetkeeper.core.model.handshake import heartbeat, only_repeats, with_heartbeat, with_load
-from fleetkeeper.core.model.lifecycle import BootTimedOut, Excused, FellSilent, Unwatch, apply
-from fleetkeeper.core.model.nodes import Booting, Lost, Node, Reporting, Unwatched
+from fleetkeeper.core.model.lifecycle import (
+    BootTimedOut,
+    CreationEnded,
+    CreationTimedOut,
+    Excused,
+    FellSilent,
+    Unwatch,
+    apply,
+)
+from fleetkeeper.core.model.nodes import Booting, Hung, Lost, Node, Reporting, Unheard, Unwatched
 from fleetkeeper.core.model.snapshot import PoolSnapshot
 from fleetkeeper.core.wording import counted
 
@@ -39,6 +48,21 @@ def take_loads(snapshot: PoolSnapshot, pool: Pool, loads: dict[str, Load], now: 
             node = with_load(node, load, now)
         is_back = node.disruption_slot and not node.closing
         snapshot.nodes[vm_id] = replace(node, disruption_slot=False) if is_back else node
+
+
+def take_creations(snapshot: PoolSnapshot, pool: Pool, now: float) -> None:
+    """Where no report is awaited, only a VM's provisioning state can show that it has failed to come up."""
+    hung: defaultdict[str, list[Node]] = defaultdict(list)
+    for node in [node for node in snapshot.nodes.values() if node.being_created or node.lost]:
+        late = node.listed and node.should_be_up and now - node.born_at >= pool.boot_timeout
+        if isinstance(node.health, Hung) and not node.being_created:
+            snapshot.nodes[node.id] = apply(node, CreationEnded())
+        elif isinstance(node.health, Unwatched | Unheard) and late:
+            snapshot.nodes[node.id] = apply(node, CreationTimedOut())
+            hung[node.set_key].append(node)
+    for nodes in hung.values():
+        message = f"Azure has not finished creating them within {format_duration(pool.boot_timeout)}."
+        snapshot.note_change(pool, now, "failed", message, nodes)
 
 
 def take_silence(
@@ -78,7 +102,7 @@ def take_silence(
 def _watched(snapshot: PoolSnapshot, pool: Pool) -> list[Node]:
     """Bring each node's health in line with whether the pool reports, and return those that should."""
     nodes, usual = snapshot.nodes, Reporting if pool.reports else Unwatched
-    for node in [node for node in nodes.values() if type(node.health) is not usual]:
+    for node in [node for node in nodes.values() if type(node.health) not in (usual, Hung)]:
         if not pool.reports:
             holds_slot = node.disruption_slot and bool(node.closing)
             nodes[node.id] = replace(apply(node, Unwatch()), disruption_slot=holds_slot)

@@ -19,7 +19,7 @@ _SENTENCES: dict[Reason, str] = {
     "parked_in_the_way": "Parked, and in the way of work that it cannot serve.",
     "evicted": "Azure gave notice of an eviction.",
     "not_running": "The VM is not running.",
-    "boot_timeout": "Did not report within boot_timeout.",
+    "boot_timeout": "Did not come up, or did not report, within boot_timeout.",
     "lost": "Silent for remove_lost_after.",
     "model_limit": "Azure refuses to delete it at the limit of ten models, so it is upgraded first.",
     "maintenance": "Azure gave notice of a reboot or redeploy.",

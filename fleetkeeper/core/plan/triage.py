@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fleetkeeper.core.model.handshake import action_for, given_up, used_up
-from fleetkeeper.core.model.nodes import BootFailed, Node, Reason
+from fleetkeeper.core.model.nodes import BootFailed, Hung, Node, Reason
 from fleetkeeper.core.plan.parking import reasons_while_parked
 from fleetkeeper.core.plan.proposals import Proposals
 from fleetkeeper.core.plan.view import PoolView
@@ -38,7 +38,9 @@ def _reasons(view: PoolView, node: Node) -> Iterator[Reason]:
         yield "maintenance"
     if not manages:
         return
-    if isinstance(node.health, BootFailed) and pool.owns_size:
+    # A hung VM may come up and take work before a listing shows that.
+    hung = isinstance(node.health, Hung) and pool.busy == "never"
+    if (isinstance(node.health, BootFailed) or hung) and pool.owns_size:
         yield "boot_timeout"
     # A node may have confirmed before it fell silent, and is then still safe to act on.
     if node.lost and node.closed_for in ("scale_in", "dearer_set"):

@@ -60,8 +60,12 @@ def _of_set(view: PoolView, scale_set: SetPlan) -> Iterator[Why]:
 def _of_nodes(view: PoolView, scale_set: SetPlan) -> Iterator[Why]:
     pool, label = view.pool, scale_set.label
     phases = Counter({phase: len(nodes) for phase, nodes in scale_set.by_phase.items()})
-    if phases["lost"]:
-        text = counted(phases["lost"], f"node[s] of {label} [has|have] not reported")
+    lost = scale_set.in_phase("lost")
+    if lost and all(node.report is None for node in lost):
+        text = counted(len(lost), f"VM[s] of {label} did not come up, or did not report,")
+        yield Why("lost", f"{text} within {format_duration(pool.boot_timeout)}.", scale_set)
+    elif lost:
+        text = counted(len(lost), f"node[s] of {label} [has|have] not reported")
         help = (
             None if pool.remove_lost_after else "They may be working. Set remove_lost_after to delete them."
         )

@@ -10,7 +10,7 @@ from fleetkeeper.core.estimate import Estimate, estimate
 from fleetkeeper.core.model.cloud import Size
 from fleetkeeper.core.model.intents import Intent
 from fleetkeeper.core.model.model_history import model_range
-from fleetkeeper.core.model.nodes import Node, Phase
+from fleetkeeper.core.model.nodes import Hung, Node, Phase
 from fleetkeeper.core.model.sets import SetState
 from fleetkeeper.core.model.snapshot import PoolSnapshot
 from fleetkeeper.core.model.status import ModelRange
@@ -159,10 +159,13 @@ class PoolView:
 
     def is_coming(self, node: Node) -> bool:
         """It is booting, being reimaged or being started, and may be counted on."""
+        if node.phase == "lost":
+            # A hung VM that listings lack may have been withdrawn, and then any growth would create it anew.
+            return isinstance(node.health, Hung) and not node.listed
         if node.phase in ("parked", "starting"):
-            return self.is_starting(node) and not self.is_overdue(node)
+            return self.is_starting(node) and not self._is_overdue(node)
         return (
-            node.phase in ("booting", "reimaging") and node.evicted_at is None and not self.is_overdue(node)
+            node.phase in ("booting", "reimaging") and node.evicted_at is None and not self._is_overdue(node)
         )
 
     def is_starting(self, node: Node) -> bool:
@@ -174,17 +177,10 @@ class PoolView:
             return False
         return node.vm.provisioning != "failed" and not (node.stopped and commitment.intent in self._failed)
 
-    def is_overdue(self, node: Node) -> bool:
-        """Azure has been creating, reimaging or deleting it for longer than `boot_timeout`."""
-        if node.commitment and node.commitment.result and node.commitment.result.succeeded:
-            return False  # However late that was, only the listing has yet to show it.
-        creating = node.vm.provisioning == "creating" and node.report is None and node.vm.power != "running"
-        # One that listings lack may have been withdrawn, and then any growth would create it anew.
-        since = (
-            node.commitment.since
-            if node.commitment
-            else node.born_at
-            if creating and node.listed
-            else self.now
-        )
-        return self.now - since >= self.pool.boot_timeout
+    def _is_overdue(self, node: Node) -> bool:
+        """Azure has been reimaging or starting it for longer than `boot_timeout`."""
+        taken = node.commitment
+        # However late an action succeeded, only the listing has yet to show it.
+        if taken is None or (taken.result and taken.result.succeeded):
+            return False
+        return self.now - taken.since >= self.pool.boot_timeout

@@ -3,7 +3,7 @@
 from fleetkeeper.core.config import Pool
 from fleetkeeper.core.durations import format_duration
 from fleetkeeper.core.model.handshake import REFRESHES, action_for
-from fleetkeeper.core.model.nodes import Closed, Node, Phase, Reason
+from fleetkeeper.core.model.nodes import Closed, Hung, Node, Phase, Reason
 from fleetkeeper.core.plan.reasons import describe
 
 _DONE = {"reimage": "reimaged", "remove": "deleted", "park": "parked"}
@@ -57,6 +57,10 @@ def _state(node: Node, pool: Pool, now: float) -> str:
     if node.phase == "booting" and node.booting_since is not None:
         waited, limit = format_duration(now - node.booting_since), format_duration(pool.boot_timeout)
         return f"It has been booting for {waited}; boot_timeout is {limit}."
+    if node.phase == "lost" and isinstance(node.health, Hung):
+        return (
+            f"Azure has been creating it for {format_duration(now - node.born_at)}, so it is not counted on."
+        )
     cause = f" Reason: {describe(node.closing.reason)}" if node.closing else ""
     return _STATES[node.phase].format(cause=cause, model="an old" if node.stale else "the latest")
 
@@ -79,7 +83,7 @@ def _outlook(node: Node, pool: Pool, now: float, halted: bool) -> str:
         return f"It is kept on an operator's order ({node.order}) until `fleetkeeper node release`."
     reason = None if node.parked and node.closed_for == "park" else _pending(node)
     if reason is None:
-        return _when_lost(pool) if node.lost else ""
+        return _when_lost(pool) if node.lost and node.report else ""
     action = action_for(reason, pool)
     if action is None:
         return ""

@@ -70,6 +70,17 @@ async def test_a_set_that_can_free_no_model_says_so_and_is_not_reimaged_in_vain(
     assert "az vm delete" in (await story.why())["cannot_upgrade"].help
 
 
+@simulated(switches=Switches(flexible_upgrades=False, limit_blocks_delete=True))
+async def test_a_delete_that_the_model_limit_refused_is_sent_again_only_once_a_model_is_free(world):
+    flex = world.add_set("flex", vms=[1] * 10, flexible=True, spot=True)
+    story = await Story(world, flex, demand="target").begin(6, settle=1800)
+    assert len(story.writes("delete")) == 1
+    for vm in flex.vms[:2]:
+        world.cloud.evict(vm)
+    await story.at(1800)
+    assert len(flex.running) == 6
+
+
 @simulated(switches=Switches(flexible_upgrades=False))
 async def test_a_refused_upgrade_is_tried_again_only_for_a_new_model(world):
     flex = world.add_set("flex", vms=[2, 0], flexible=True)

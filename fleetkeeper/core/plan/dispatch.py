@@ -124,10 +124,12 @@ def _ready(
         for node in closed
         if ready_for(kind, node, view.pool, view.now) and node.id not in taken and (reachable or node.stopped)
     ]
-    backoff = scale_set.state.backoff(view.now, kind)
+    futile = kind == "remove" and scale_set.would_refuse_deletes
+    backoff = scale_set.state.backoffs[kind] if futile else scale_set.state.backoff(view.now, kind)
     if ready and backoff:
         text = counted(len(ready), f"node[s] of {scale_set.label} [waits|wait] after a failed {kind}")
-        why = Why(f"{kind}_backoff", f"{text} ({backoff.failure.code}).", scale_set, backoff.retry_at)
+        next_try = None if futile else backoff.retry_at
+        why = Why(f"{kind}_backoff", f"{text} ({backoff.failure.code}).", scale_set, next_try)
         sent.proposals.why.append(why)
         return []
     return ready[: _batch_size(scale_set, kind)]

@@ -121,16 +121,11 @@ def _free_models_for_deletes(
     view: PoolView, scale_set: SetPlan, closings: Closings, proposals: Proposals
 ) -> None:
     """Where the model limit blocks deletes too, nodes that wait for one would keep their models in use."""
-    if scale_set.can_upgrade and _limit_blocks_deletes(scale_set):
+    if scale_set.can_upgrade and scale_set.limit_blocks_deletes:
         for node in scale_set.nodes:
             reason = closings.get(node.id) or proposals.closings.get(node.id)
             if node.stale and not node.parked and reason and action_for(reason, view.pool) == "remove":
                 proposals.close(node, "model_limit")
-
-
-def _limit_blocks_deletes(scale_set: SetPlan) -> bool:
-    refused = scale_set.state.backoffs.get("remove")
-    return bool(refused and refused.failure.kind == "model_limit" and scale_set.models.at_most >= MODEL_LIMIT)
 
 
 def _allowed(view: PoolView, scale_set: SetPlan, budget: int) -> int:
@@ -243,7 +238,7 @@ def _explain(view: PoolView, scale_set: SetPlan, stale: list[Node]) -> Iterator[
     elif not (scale_set.can_upgrade or pool.owns_size):
         text = f"{start}, and kept: the set refuses to upgrade its VMs, and this pool deletes nothing."
         yield Why("cannot_upgrade", text, scale_set, help="Have whoever sizes the set replace them.")
-    elif not scale_set.can_upgrade and _limit_blocks_deletes(scale_set):
+    elif not scale_set.can_upgrade and scale_set.limit_blocks_deletes:
         text = (
             f"{start}, and kept: the set refuses to upgrade its VMs, and at its model limit to delete them."
         )

@@ -9,7 +9,7 @@ from fleetkeeper.core.config import Pool, SetConfig
 from fleetkeeper.core.estimate import Estimate, estimate
 from fleetkeeper.core.model.cloud import Size
 from fleetkeeper.core.model.intents import Intent
-from fleetkeeper.core.model.model_history import model_range
+from fleetkeeper.core.model.model_history import MODEL_LIMIT, model_range
 from fleetkeeper.core.model.nodes import Hung, Node, Phase
 from fleetkeeper.core.model.sets import SetState
 from fleetkeeper.core.model.snapshot import PoolSnapshot
@@ -81,6 +81,18 @@ class SetPlan:
     def can_upgrade(self) -> bool:
         """If not, its stale VMs must be replaced instead. Each new model gets one try."""
         return not self.state.models.latest.upgrade_refused
+
+    @property
+    def limit_blocks_deletes(self) -> bool:
+        """Azure has refused a delete for the model limit, and the set may still be at it."""
+        refused = self.state.backoffs.get("remove")
+        return bool(refused and refused.failure.kind == "model_limit" and self.models.at_most >= MODEL_LIMIT)
+
+    @property
+    def would_refuse_deletes(self) -> bool:
+        """It surely is still at that limit, so another try has to wait until a model has been freed."""
+        in_use = (node.model for node in self.nodes if node.model is not None)
+        return self.limit_blocks_deletes and len(set(in_use)) >= MODEL_LIMIT
 
     @property
     def halted(self) -> bool:

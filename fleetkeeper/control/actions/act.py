@@ -40,8 +40,9 @@ _CLAIM = _SENDING + 15
 _OUTDATED = 120.0
 """An intent that could not be started for this long is dropped, and planned again."""
 _GROWTH_OUTDATED = 30.0
-"""The same for a growth that has sent nothing. No read of Azure can show that it is still needed."""
+"""The same for a growth that has sent nothing. After an outage, no pass has yet been able to call it off."""
 _AT_ONCE = 1.0
+"""A growth that goes out this soon after its plan is not checked against a later pass."""
 _LONGEST_WAIT = 3600.0
 _RESEND_AFTER = 2.0
 _WRITE_GRACE = 2.5
@@ -138,7 +139,7 @@ class _Step:
         return await self._send(pool, ref, ready)
 
     async def _is_unwanted(self) -> bool:
-        """By the word of a later pass. A growth that goes out at once is spared the read."""
+        """By the word of a later pass."""
         app, intent = self._app, self._intent
         if intent.kind != "grow" or app.now() - intent.created_at < _AT_ONCE:
             return False

@@ -53,10 +53,9 @@ class Limits:
         limit, price = Limit((pool.max_nodes or 0) - sum(taken.values()), why), scale_set.config.hourly_price
         if pool.max_hourly_cost is None or not price:
             return limit
-        spent = sum(count * (other.config.hourly_price or 0) for other, count in taken.items())
         text = f"Another VM would take the pool past its max_hourly_cost of {pool.max_hourly_cost:g}."
         why = Why("max_hourly_cost", text, help="Raise max_hourly_cost.")
-        return _least(limit, Limit(int((pool.max_hourly_cost - spent) / price + 1e-9), why))
+        return _least(limit, Limit(int((pool.max_hourly_cost - _hourly_cost(taken)) / price + 1e-9), why))
 
     def of_set(self, scale_set: SetPlan) -> Limit:
         view, spec, label = self._view, scale_set.state.spec, scale_set.label
@@ -116,10 +115,13 @@ class Limits:
 
 def is_over_a_ceiling(view: PoolView) -> bool:
     """By what exists and what has been asked for, as when VMs turn up that the pool did not know of."""
-    pool, sets = view.pool, view.sets.values()
-    cost = sum(each.estimate.at_most * (each.config.hourly_price or 0) for each in sets)
-    too_costly = pool.max_hourly_cost is not None and cost > pool.max_hourly_cost + 1e-9
-    return too_costly or sum(each.estimate.at_most for each in sets) > (pool.max_nodes or 0)
+    pool, taken = view.pool, {each: each.estimate.at_most for each in view.sets.values()}
+    too_costly = pool.max_hourly_cost is not None and _hourly_cost(taken) > pool.max_hourly_cost + 1e-9
+    return too_costly or sum(taken.values()) > (pool.max_nodes or 0)
+
+
+def _hourly_cost(vms: Mapping[SetPlan, int]) -> float:
+    return sum(count * (each.config.hourly_price or 0) for each, count in vms.items())
 
 
 def delay(view: PoolView, scale_set: SetPlan) -> Delay | None:

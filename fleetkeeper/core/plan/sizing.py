@@ -140,7 +140,8 @@ def _usable_sets(view: PoolView, packed: Packed, backlog: Backlog) -> tuple[list
 def _unwanted_growths(view: PoolView, spare_upcoming: Counter[str]) -> tuple[str, ...]:
     """A growth may wait to be sent, or sent again, for longer than its reason lasts."""
     unsent = [i for i in view.snapshot.intents if i.kind == "grow" and i.state in ("pending", "sending")]
-    return tuple(i.id for i in unsent if spare_upcoming[i.set_key] or is_over_a_ceiling(view))
+    no_room = bool(unsent) and is_over_a_ceiling(view)
+    return tuple(i.id for i in unsent if no_room or spare_upcoming[i.set_key])
 
 
 def _peaks(view: PoolView, wanted: int, needs: Needs) -> tuple[tuple[float, int], ...]:

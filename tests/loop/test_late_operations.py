@@ -149,3 +149,14 @@ async def test_another_s_vm_that_hangs_in_creating_is_given_up_but_kept(world, b
     await story.at(1500)
     assert ((await story.status()).ready, scale_set.deleted) == (1, [])
     assert [decision.nodes for decision in story.decisions("failed")] == [("linux_0",)]
+
+
+@simulated(switches=Switches(concurrent_writes="queue"))
+async def test_vms_whose_creation_waits_behind_a_hung_reimage_are_left_to_come_up(world):
+    scale_set = world.add_set("linux", vms=[1, 0])
+    world.cloud.stick("reimage", seconds=1500)
+    story = await Story(world, scale_set, demand="target", boot_timeout="5m", max_nodes=3).begin(1)
+    await story.at(200)
+    await story.want(3)
+    await story.at(2000)
+    assert (len(scale_set.running), story.writes("delete")) == (3, [])

@@ -35,6 +35,8 @@ class Estimate:
     may_trim: bool
     overdue: bool
     """An operation or a VM has outlasted its deadline, so new work may be stuck behind it."""
+    jammed: bool
+    """A write on named VMs is running past its deadline, so Azure may be holding all writes in a queue."""
 
 
 class Counts:
@@ -94,6 +96,7 @@ def estimate(
         may_trim=bool(empty) and stood and may_batch and at_rest and all(n.listed for n in counts.live),
         overdue=any(_is_overdue(write, pool, now) for write in log)
         or any(now - node.born_at >= pool.boot_timeout for node in counts.creating),
+        jammed=any(not w.resizes and writes.may_be_running(w) and _is_overdue(w, pool, now) for w in log),
     )
 
 

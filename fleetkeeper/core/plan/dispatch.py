@@ -124,6 +124,9 @@ def _ready(
         for node in closed
         if ready_for(kind, node, view.pool, view.now) and node.id not in taken and (reachable or node.stopped)
     ]
+    if scale_set.estimate.jammed:
+        # Their creation waits in the same queue, and a delete that meets it takes far longer than a boot.
+        ready = [node for node in ready if node.vm.provisioning != "creating" or node.order]
     futile = kind == "remove" and scale_set.would_refuse_deletes
     backoff = scale_set.state.backoffs[kind] if futile else scale_set.state.backoff(view.now, kind)
     if ready and backoff:

@@ -7,7 +7,7 @@ from fleetkeeper.control.wake import wake
 from fleetkeeper.core.model.cloud import parse_set_id
 from fleetkeeper.core.model.lifecycle import Close, Commit, apply, released
 from fleetkeeper.simulator.clock import now
-from fleetkeeper.simulator.cloud import Switches, Timings
+from fleetkeeper.simulator.cloud import READS, Switches, Timings
 from tests.support.stories import Story
 from tests.support.world import simulated
 
@@ -160,3 +160,18 @@ async def test_vms_whose_creation_waits_behind_a_hung_reimage_are_left_to_come_u
     await story.want(3)
     await story.at(2000)
     assert (len(scale_set.running), story.writes("delete")) == (3, [])
+
+
+@simulated(switches=Switches(failed_vms="vanish"))
+async def test_a_lost_vm_that_has_gone_from_a_set_with_empty_capacity_is_not_bought_twice(world):
+    scale_set = world.add_set("linux", vms=2)
+    story = await Story(world, scale_set, demand="target", lost_after="1m", mode="observe").begin(2)
+    world.cloud.stock_out(scale_set)
+    world.cloud.resize(scale_set, 4)
+    await story.at(200)
+    world.cloud.restock()
+    world.cloud.throttle(200, 10, READS)
+    world.cloud.delete(scale_set.vms[:1])
+    await story.want(6, mode="manage")
+    await story.at(1200)
+    assert (len(scale_set.vms), len(scale_set.deleted)) == (6, 1)

@@ -188,7 +188,7 @@ def _scale_in(
         return proposals
     listed = sum(node.listed for node in supply.serving)
     # Nodes out for a reimage are coming back, but a new VM that may yet fail is no reason to give one up.
-    there = listed + sum(node.disruption_slot or node.phase == "reimaging" for node in supply.upcoming)
+    there = listed + sum(n.listed and (n.disruption_slot or n.phase == "reimaging") for n in supply.upcoming)
     over_ceiling = listed - (pool.max_nodes or 0)
     timeouts = {key: pool.idle_timeout_of(key) for key in view.sets}
     for node in [*spare, *(reversed(supply.serving) if over_ceiling > len(spare) else ())]:

@@ -54,13 +54,15 @@ def take_stock(view: PoolView, closings: Closings) -> Supply:
                 # Until its job ends, it is as good as any other busy node.
                 (supply.upcoming if node.idle else supply.serving).append(node)
             elif reason not in (None, "park") or node.offline:
-                supply.counted_out.append(node)
+                _count_out(supply, scale_set, node)
             elif up:
                 supply.serving.append(node)
                 if closable and _is_removable(view, scale_set, node):
                     supply.removable.add(node.id)
+            elif view.is_coming(node):
+                supply.upcoming.append(node)
             else:
-                (supply.upcoming if view.is_coming(node) else supply.counted_out).append(node)
+                _count_out(supply, scale_set, node)
 
     def order(node: Node) -> tuple[float, ...]:
         """Spare nodes go costlier ones first, then idle, stale and old."""
@@ -74,6 +76,12 @@ def take_stock(view: PoolView, closings: Closings) -> Supply:
     }
     supply.serving.sort(key=order)
     return supply
+
+
+def _count_out(supply: Supply, scale_set: SetPlan, node: Node) -> None:
+    """A missing VM may have gone, and then any growth creates it anew. It counts until listings can tell."""
+    in_doubt = not node.listed and node.phase != "deleting" and scale_set.readable
+    (supply.upcoming if in_doubt else supply.counted_out).append(node)
 
 
 def _is_removable(view: PoolView, scale_set: SetPlan, node: Node) -> bool:

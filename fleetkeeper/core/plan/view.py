@@ -10,7 +10,7 @@ from fleetkeeper.core.estimate import Estimate, estimate
 from fleetkeeper.core.model.cloud import Size
 from fleetkeeper.core.model.intents import Intent
 from fleetkeeper.core.model.model_history import MODEL_LIMIT, model_range
-from fleetkeeper.core.model.nodes import Hung, Node, Phase
+from fleetkeeper.core.model.nodes import Node, Phase
 from fleetkeeper.core.model.sets import SetState
 from fleetkeeper.core.model.snapshot import PoolSnapshot
 from fleetkeeper.core.model.status import ModelRange
@@ -171,9 +171,6 @@ class PoolView:
 
     def is_coming(self, node: Node) -> bool:
         """It is booting, being reimaged or being started, and may be counted on."""
-        if node.phase == "lost":
-            # A hung VM that listings lack may have been withdrawn, and then any growth would create it anew.
-            return isinstance(node.health, Hung) and not node.listed
         if node.phase in ("parked", "starting"):
             return self.is_starting(node) and not self._is_overdue(node)
         return (

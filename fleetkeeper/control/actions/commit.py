@@ -13,7 +13,7 @@ from fleetkeeper.control.store import heartbeats
 from fleetkeeper.control.store.nodes import change_node, load_node
 from fleetkeeper.core.config import Pool
 from fleetkeeper.core.model.cloud import Vm
-from fleetkeeper.core.model.handshake import forced, ready_for, with_heartbeat
+from fleetkeeper.core.model.handshake import forced, may_go_on, ready_for, with_heartbeat
 from fleetkeeper.core.model.intents import Intent
 from fleetkeeper.core.model.lifecycle import Commit, Unconfirm, apply, released
 from fleetkeeper.core.model.nodes import Action, Confirmed, Node
@@ -52,7 +52,11 @@ async def _commit(
         return node.commitment is not None and node.commitment.intent == intent.id
 
     if intent.upgraded:
-        if not is_ours(node) or vm.instance_id not in intent.instances:
+        if (
+            not is_ours(node)
+            or vm.instance_id not in intent.instances
+            or not may_go_on(node, pool, app.now())
+        ):
             return False
         # The upgrade may have wiped it, and a scheduler's fresh worker starts open.
         return scheduler is None or await scheduler.close(replace(node, partly_reimaged=True))

@@ -139,7 +139,9 @@ def hear(node: Node, call: CheckIn, pool: Pool, now: float, close_id: str, slot_
     if _has_started(node, call):
         node = started(node, now)
     if node.commitment is not None or node.parked:
-        return node
+        # The action may have taken it for its silence, and may have a step still to send.
+        is_back = node.lost and node.report is not None and node.report.boot_id == call.boot_id
+        return with_load(node, call.load, now, call.boot_id) if is_back and node.commitment else node
     if pool.reports and not only_repeats(node, load := call.load, call.boot_id):
         node = with_load(node, load, now, call.boot_id)
     service = node.service
@@ -226,8 +228,11 @@ def overstayed(node: Node, pool: Pool, now: float) -> bool:
     closing, report = node.closing, node.report
     if closing is None or pool.drain_timeout is None or closing.reason not in _INTERRUPTIBLE:
         return False
-    # A node that was slow to hear of its closing may have started a job since, or be starting one now.
-    began = 0 if report is None else report.since if report.load.running else report.at
+    if report is None:
+        began = node.booting_since or 0  # A reimage that did not finish may have left it at work.
+    else:
+        # A node that was slow to hear of its closing may have started a job since, or be starting one now.
+        began = report.since if report.load.running else report.at
     return now - max(closing.at, began) >= pool.drain_timeout
 
 
@@ -264,6 +269,12 @@ def may_disturb(node: Node, pool: Pool, now: float) -> bool:
         # Azure may hold the action back until the VM has booted, and its worker would then be open.
         return False
     return node.closing.confirmed or isinstance(node.health, BootFailed) or forced(node, pool, now)
+
+
+def may_go_on(node: Node, pool: Pool, now: float) -> bool:
+    """Whether a reimage may follow its upgrade. A node that never confirmed may since have shown work."""
+    speaks = node.report is not None and not node.lost
+    return not speaks or (node.closing is not None and node.closing.confirmed) or forced(node, pool, now)
 
 
 def ready_for(kind: str, node: Node, pool: Pool, now: float) -> bool:

@@ -168,7 +168,7 @@ class _Step:
             ref, spec.flexible, intent.nodes if intent.kind not in ("trim", "start") else ()
         )
         if intent.kind == "trim":
-            same_vms = sorted(vm.vm_id for vm in vms) == sorted(intent.nodes)
+            same_vms = sorted(vm.vm_id for vm in vms if vm.provisioning != "deleting") == sorted(intent.nodes)
             agreed = same_vms and current == intent.capacity + intent.count
             return (
                 replace(intent, raised_by=-intent.count, etag=spec.etag)

@@ -93,11 +93,16 @@ def estimate(
         may_start=not any(
             w.kind in ("remove", "trim") or (w.kind, w.state) in _UNSENT_STARTS for w in flying
         ),
-        may_trim=bool(empty) and stood and may_batch and at_rest and all(n.listed for n in counts.live),
+        may_trim=bool(empty) and stood and may_batch and at_rest and all(map(_stays, counts.live)),
         overdue=any(_is_overdue(write, pool, now) for write in log)
         or any(now - node.born_at >= pool.boot_timeout for node in counts.creating),
         jammed=any(not w.resizes and writes.may_be_running(w) and _is_overdue(w, pool, now) for w in log),
     )
+
+
+def _stays(node: Node) -> bool:
+    """A capacity that counts a VM which has gone, or is being deleted, makes Azure create another."""
+    return node.listed and node.phase != "deleting"
 
 
 def _is_shrinking(write: Intent, pool: Pool, now: float) -> bool:

@@ -115,3 +115,11 @@ async def test_a_reimage_in_doubt_is_repeated_on_a_node_that_cannot_be_upgraded(
     story.ci.submit(2, 60)
     await story.at(1200)
     assert (len(story.ci.done), len(story.decisions("reopen"))) == (2, reopened)
+
+
+@simulated(switches=Switches(flexible_upgrades=False, limit_blocks_delete=True))
+async def test_a_set_that_can_free_no_model_says_so_under_busy_always_too(world):
+    flex = world.add_set("flex", vms=[1] * 10, flexible=True)
+    world.cloud.deallocate(flex.vms[0])
+    story = await Story(world, flex, demand="target", busy="always").begin(6, settle=600)
+    assert "az vm delete" in (await story.why())["cannot_upgrade"].help

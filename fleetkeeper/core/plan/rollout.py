@@ -229,7 +229,15 @@ def _explain(view: PoolView, scale_set: SetPlan, stale: list[Node]) -> Iterator[
         yield Why(
             "near_model_limit", text, scale_set, help="Hold further model changes until some are freed."
         )
-    if pool.busy == "always":
+    # What no setting would mend comes first.
+    if not scale_set.can_upgrade and scale_set.limit_blocks_deletes:
+        text = (
+            f"{start}, and kept: the set refuses to upgrade its VMs, and at its model limit to delete them."
+        )
+        yield Why(
+            "cannot_upgrade", text, scale_set, help="Drain an old VM, and delete it with `az vm delete`."
+        )
+    elif pool.busy == "always":
         text = f"{start}, and will stay so: under busy: always no running VM is disturbed."
         help = "Set busy: check-in and have the nodes check in, or busy: never if work may be interrupted."
         yield Why("busy_always", text, scale_set, help=help)
@@ -238,13 +246,6 @@ def _explain(view: PoolView, scale_set: SetPlan, stale: list[Node]) -> Iterator[
     elif not (scale_set.can_upgrade or pool.owns_size):
         text = f"{start}, and kept: the set refuses to upgrade its VMs, and this pool deletes nothing."
         yield Why("cannot_upgrade", text, scale_set, help="Have whoever sizes the set replace them.")
-    elif not scale_set.can_upgrade and scale_set.limit_blocks_deletes:
-        text = (
-            f"{start}, and kept: the set refuses to upgrade its VMs, and at its model limit to delete them."
-        )
-        yield Why(
-            "cannot_upgrade", text, scale_set, help="Drain an old VM, and delete it with `az vm delete`."
-        )
     elif scale_set.halted:
         text = f"{start}, and kept: the rollout is halted, because the latest model has not come up."
         yield Why("halted", text, scale_set, help="Fix the model or roll it back. A newer model resumes it.")

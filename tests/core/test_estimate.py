@@ -9,8 +9,8 @@ from fleetkeeper.core.estimate import estimate
 from fleetkeeper.core.estimate.presence import identify
 from fleetkeeper.core.model.cloud import ScaleSet, Vm
 from fleetkeeper.core.model.intents import Intent
-from fleetkeeper.core.model.lifecycle import Close, Commit, apply
-from fleetkeeper.core.model.nodes import Node
+from fleetkeeper.core.model.lifecycle import Close, Commit, Reported, apply
+from fleetkeeper.core.model.nodes import Node, Report
 from fleetkeeper.core.model.sets import SetState
 
 POOL = Pool.model_validate(
@@ -101,3 +101,11 @@ def test_a_vm_listed_while_its_growth_reads_as_unsent_is_not_credited_to_the_gro
     new = Vm(vm_id="new", instance_id="1", name="new", created_at=1002.5)
     nodes = identify("a", {first.id: first}, [first.vm, new], [earlier, unsent], POOL, "c", 1003)
     assert [node.origin for node in nodes] == ["g0", "g1"]
+
+
+def test_a_vm_that_has_a_reimaged_node_s_instance_id_stays_closed_and_is_not_known_to_have_run():
+    old = Node(vm=Vm(vm_id="old", instance_id="0", name="a_0"), set_key="a", born_at=0, has_run=True)
+    old = apply(old, Reported(Report(1)), Close("c", "reimage", 2), Commit("i", "reimage", 3))
+    failed = replace(old.vm, vm_id="new", provisioning="failed", power="unknown")
+    (node,) = identify("a", {old.id: old}, [failed], [], POOL, "d", 100)
+    assert node.commitment and replace(node, vm=failed).stopped

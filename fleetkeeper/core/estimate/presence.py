@@ -9,7 +9,7 @@ from fleetkeeper.core.config import Pool
 from fleetkeeper.core.estimate import writes
 from fleetkeeper.core.model.cloud import Vm
 from fleetkeeper.core.model.intents import Intent
-from fleetkeeper.core.model.lifecycle import Booted, Listed, ProvedGone, Succeed, Unlisted, apply
+from fleetkeeper.core.model.lifecycle import Booted, Excused, Listed, ProvedGone, Succeed, Unlisted, apply
 from fleetkeeper.core.model.nodes import Missing, Node
 from fleetkeeper.core.model.sets import SetState
 
@@ -36,13 +36,18 @@ def identify(
     for vm in vms:
         node = known.get(vm.vm_id)
         if node is None and vm.instance_id in wiped:
-            node = apply(replace(wiped[vm.instance_id], evicted_at=None), Succeed(close_id))
+            node = _successor(wiped[vm.instance_id], close_id, now)
         elif node is None:
             origin = origins.get(vm.vm_id)
             node = Node(vm=vm, set_key=set_key, born_at=min(now, vm.created_at or now), origin=origin)
             node = apply(node, Booted(now)) if origin and pool.reports else node
         nodes.append(node if node.listed else replace(apply(node, Listed()), to_forget=False))
     return nodes
+
+
+def _successor(old: Node, close_id: str, now: float) -> Node:
+    """It may instead be a new VM that was given the instance id, so nothing shows yet that it has run."""
+    return apply(replace(old, evicted_at=None, has_run=False), Succeed(close_id), Booted(now), Excused())
 
 
 def _being_wiped(known: Mapping[str, Node], vms: Sequence[Vm]) -> dict[str, Node]:

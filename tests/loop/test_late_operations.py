@@ -57,8 +57,11 @@ async def test_a_delete_that_waits_in_azure_s_queue_lets_no_growth_pass_the_ceil
 
 
 @pytest.mark.parametrize("timings", [Timings(reimage=seconds) for seconds in range(103, 108)])
-@simulated(switches=Switches(operation_lifetime=20))
-async def test_a_reimage_is_seen_to_end_though_azure_soon_forgets_it(world, timings):
+@pytest.mark.parametrize(
+    "switches", [Switches(operation_lifetime=20, poll_retry_after=s) for s in (None, 45)]
+)
+@simulated
+async def test_a_reimage_is_seen_to_end_though_azure_soon_forgets_it(world, timings, switches):
     story = await Story(world, world.add_set("linux", vms=[1, 0]), demand="target").begin(1, settle=400)
     assert len(story.writes("reimage")) == 1
 

@@ -265,7 +265,7 @@ class _Step:
             if app.now() >= deadline(intent, pool.boot_timeout if pool else 0) and intent.state == "running":
                 timeout = Failure("transient", "OperationTimeout", "The operation passed its deadline.")
                 return await self._end("unknown", progress.failure or timeout)
-            wait = max(1, progress.retry_after or await pause(app, self._message.pool, pool, intent))
+            wait = await pause(app, self._message.pool, pool, intent, progress)
             return await self._again(app.now() + wait, state="running", url=url, failure=None)
         if progress.state == "succeeded" and intent.upgrading:
             return await self._again(app.now(), state="pending", url=None, upgrading=False, upgraded=True)

@@ -1,8 +1,9 @@
-"""How soon to ask about an operation again, where Azure has not said: soonest while work waits on it."""
+"""How soon to ask about an operation again: when Azure says, or else soonest while work waits on it."""
 
 from fleetkeeper.control.app import App
 from fleetkeeper.control.store import rows, storage
 from fleetkeeper.core.config import Pool
+from fleetkeeper.core.model.cloud import Progress
 from fleetkeeper.core.model.intents import Intent
 from fleetkeeper.core.model.sets import SetState
 
@@ -15,7 +16,13 @@ _DELETE_ENDS = (30.0, 90.0)
 """The ages between which a delete usually ends."""
 
 
-async def pause(app: App, name: str, pool: Pool | None, intent: Intent) -> float:
+async def pause(app: App, name: str, pool: Pool | None, intent: Intent, progress: Progress) -> float:
+    """Only its operation tells whether a reimage worked, so a long wait that Azure suggests is cut short."""
+    wait = progress.retry_after or await _own_pause(app, name, pool, intent)
+    return max(1, min(wait, LONGEST_PAUSE) if intent.kind == "reimage" and not progress.failure else wait)
+
+
+async def _own_pause(app: App, name: str, pool: Pool | None, intent: Intent) -> float:
     """Azure allows an operation 45 polls and then 15 a minute, so quick polling must be brief."""
     age = app.now() - (intent.sent_at or app.now())
     if intent.kind == "remove":

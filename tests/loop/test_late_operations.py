@@ -195,3 +195,18 @@ async def test_empty_capacity_is_not_cleared_to_a_count_that_has_a_deleted_vm(wo
     await story.want(1, mode="grow")
     await story.at(1200)
     assert (len(scale_set.vms), scale_set.capacity) == (1, 1)
+
+
+@simulated(
+    switches=Switches(upgrade_replaces_disk=False, batch_skips_protected=True), timings=Timings(upgrade=60)
+)
+async def test_a_vm_that_is_protected_for_a_while_after_its_upgrade_still_gets_its_new_disk(world):
+    scale_set = world.add_set("linux", vms=[2, 0])
+    story = await Story(world, scale_set, demand="external", max_unavailable=2).begin(settle=0)
+    await world.wait_for(lambda: any(len(c.operation.vms) == 2 for c in story.writes("upgrade")), by=200)
+    world.cloud.protect(scale_set.vms[0])
+    await world.wait_for(lambda: story.writes("reimage"), by=200)
+    await world.run_for(10)
+    world.cloud.protect(scale_set.vms[0], None)
+    await story.at(1200)
+    assert [vm.disk for vm in scale_set.vms] == [scale_set.model] * 2

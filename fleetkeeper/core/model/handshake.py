@@ -272,7 +272,10 @@ def may_disturb(node: Node, pool: Pool, now: float) -> bool:
 
 
 def may_go_on(node: Node, pool: Pool, now: float) -> bool:
-    """Whether a reimage may follow its upgrade. A node that never confirmed may since have shown work."""
+    """Whether a reimage may follow its upgrade."""
+    if node.vm.protected_from_actions and node.order != "reimage":
+        return False
+    # A node that never confirmed may since have shown work.
     speaks = node.report is not None and not node.lost
     return not speaks or (node.closing is not None and node.closing.confirmed) or forced(node, pool, now)
 

@@ -8,6 +8,7 @@ from fleetkeeper.core.model.cloud import parse_set_id
 from fleetkeeper.core.model.lifecycle import Close, Commit, apply, released
 from fleetkeeper.simulator.clock import now
 from fleetkeeper.simulator.cloud import READS, Switches, Timings
+from fleetkeeper.simulator.hosting import Hosting
 from tests.support.stories import Story
 from tests.support.world import simulated
 
@@ -210,3 +211,10 @@ async def test_a_vm_that_is_protected_for_a_while_after_its_upgrade_still_gets_i
     world.cloud.protect(scale_set.vms[0], None)
     await story.at(1200)
     assert [vm.disk for vm in scale_set.vms] == [scale_set.model] * 2
+
+
+@pytest.mark.parametrize("timings", [Timings(reimage=seconds) for seconds in range(100, 130, 5)])
+@simulated(switches=Switches(operation_lifetime=20), hosting=Hosting(skews=(-2, 2)))
+async def test_a_reimage_is_seen_to_end_though_the_instances_clocks_differ(world, timings):
+    story = await Story(world, world.add_set("linux", vms=[1, 0]), demand="target").begin(1, settle=600)
+    assert len(story.writes("reimage")) == 1

@@ -31,8 +31,9 @@ from fleetkeeper.core.model.intents import Intent, Outcome
 from fleetkeeper.core.model.sets import PoolState, SetState
 from fleetkeeper.core.observe.times import bounded
 
-_TWIN = 2.0
-"""A message that comes this long before its intent is due is a duplicate."""
+_ON_TIME = 2.0
+_TWIN = 5.0
+"""A message that comes this long before its intent is due is a duplicate. Clocks may differ by less."""
 _SENDING = CALL_TIMEOUT + 5
 """From storing the claim until the sender gives up."""
 _CLAIM = _SENDING + 15
@@ -101,8 +102,10 @@ class _Step:
             if early > 0:
                 return await storage.post(app.queues, storage.ACTIONS, self._message, early)
             return await self._unanswered(None)
-        if early > _TWIN and intent.due_at > intent.created_at:
-            # Drop it: requeuing it would double the polling. Were it the only one, a pass would send another.
+        if early > _ON_TIME and intent.due_at > intent.created_at:
+            # A duplicate is dropped, or it would double the polling. A pass makes up for a mistake, but late.
+            if early <= _TWIN:
+                await storage.post(app.queues, storage.ACTIONS, self._message, early)
             return None
         if intent.state == "running":
             return await self._poll(await self._pool(max_age=30))

@@ -94,3 +94,12 @@ async def test_a_silent_node_that_returns_at_work_during_its_upgrade_is_not_wipe
     await story.at(1500)
     assert len(story.writes("reimage")) == 1
     assert [len(job.starts) for job in story.ci.done] == [1, 1]
+
+
+@simulated
+async def test_a_vm_that_someone_deletes_in_mid_boot_does_not_halt_its_model(world):
+    scale_set = world.add_set("linux")
+    story = await Story(world, scale_set, demand="target", boot_timeout="5m").begin(1)
+    world.cloud.delete(scale_set.vms[:1])
+    await story.at(1200)
+    assert story.decisions("halt") == [] and len(scale_set.running) == 1

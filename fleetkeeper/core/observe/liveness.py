@@ -86,7 +86,9 @@ def take_silence(
     if outage or snapshot.memory.all_nodes_silent:
         snapshot.memory = replace(snapshot.memory, hearing_since=max(now, memory.hearing_since))
 
-    booting = [(n, n.health.since + pool.boot_timeout) for n in up if type(n.health) is Booting]
+    # A VM that someone deletes in mid-boot never reports, and that says nothing of its model.
+    awaited = [(n, n.health.since) for n in up if type(n.health) is Booting and n.phase != "deleting"]
+    booting = [(node, since + pool.boot_timeout) for node, since in awaited]
     late = [node for node, deadline in booting if now >= deadline]
     heard_again_by = snapshot.memory.hearing_since + pool.lost_after
     if (silent or late) and now < heard_again_by:

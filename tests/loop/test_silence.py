@@ -97,9 +97,9 @@ async def test_a_silent_node_that_returns_at_work_during_its_upgrade_is_not_wipe
 
 
 @simulated
-async def test_a_vm_that_someone_deletes_in_mid_boot_does_not_halt_its_model(world):
+async def test_a_vm_that_someone_deletes_in_mid_boot_is_no_failure_of_its_model(world):
     scale_set = world.add_set("linux")
     story = await Story(world, scale_set, demand="target", boot_timeout="5m").begin(1)
     world.cloud.delete(scale_set.vms[:1])
     await story.at(1200)
-    assert story.decisions("halt") == [] and len(scale_set.running) == 1
+    assert story.decisions("failed") == [] and len(scale_set.running) == 1

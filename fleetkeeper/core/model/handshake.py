@@ -230,9 +230,10 @@ def overstayed(node: Node, pool: Pool, now: float) -> bool:
         return False
     if report is None:
         began = node.booting_since or 0  # A reimage that did not finish may have left it at work.
+    elif report.load.running:
+        began = report.since  # A node that was slow to hear of its closing may have started a job since.
     else:
-        # A node that was slow to hear of its closing may have started a job since, or be starting one now.
-        began = report.since if report.load.running else report.at
+        began = report.at  # Or it may be starting one now.
     return now - max(closing.at, began) >= pool.drain_timeout
 
 

@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION = re.compile("".join(rf"(?:(\d{{1,9}}) *{unit} *)?" for unit in _UNITS), re.ASCII | re.IGNORECASE)
 LONGEST = 3650 * 86400
+CLOCK_SKEW = 5.0
+"""How far apart two sound clocks may be, such as an instance's and Azure's."""
 
 
 def parse_duration(text: str) -> float:

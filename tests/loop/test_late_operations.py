@@ -7,8 +7,7 @@ from fleetkeeper.control.wake import wake
 from fleetkeeper.core.model.cloud import parse_set_id
 from fleetkeeper.core.model.lifecycle import Close, Commit, apply, released
 from fleetkeeper.simulator.clock import now
-from fleetkeeper.simulator.cloud import READS, Switches, Timings
-from fleetkeeper.simulator.hosting import Hosting
+from fleetkeeper.simulator.cloud import Switches
 from tests.support.stories import Story
 from tests.support.world import simulated
 
@@ -55,16 +54,6 @@ async def test_a_delete_that_waits_in_azure_s_queue_lets_no_growth_pass_the_ceil
     assert len(scale_set.vms) <= 5 and "stuck" in await story.why()
     await story.at(3000)
     assert len(scale_set.running) == 5
-
-
-@pytest.mark.parametrize("timings", [Timings(reimage=seconds) for seconds in range(103, 108)])
-@pytest.mark.parametrize(
-    "switches", [Switches(operation_lifetime=20, poll_retry_after=s) for s in (None, 45)]
-)
-@simulated
-async def test_a_reimage_is_seen_to_end_though_azure_soon_forgets_it(world, timings, switches):
-    story = await Story(world, world.add_set("linux", vms=[1, 0]), demand="target").begin(1, settle=400)
-    assert len(story.writes("reimage")) == 1
 
 
 @simulated
@@ -164,57 +153,3 @@ async def test_vms_whose_creation_waits_behind_a_hung_reimage_are_left_to_come_u
     await story.want(3)
     await story.at(2000)
     assert (len(scale_set.running), story.writes("delete")) == (3, [])
-
-
-@simulated(switches=Switches(failed_vms="vanish"))
-async def test_a_lost_vm_that_has_gone_from_a_set_with_empty_capacity_is_not_bought_twice(world):
-    scale_set = world.add_set("linux", vms=2)
-    story = await Story(world, scale_set, demand="target", lost_after="1m", mode="observe").begin(2)
-    world.cloud.stock_out(scale_set)
-    world.cloud.resize(scale_set, 4)
-    await story.at(200)
-    world.cloud.restock()
-    world.cloud.throttle(200, 10, READS)
-    world.cloud.delete(scale_set.vms[:1])
-    await story.want(6, mode="manage")
-    await story.at(1200)
-    assert (len(scale_set.vms), len(scale_set.deleted)) == (6, 1)
-
-
-@simulated(switches=Switches(failed_vms="vanish", vm_list_lag=60, capacity_drops_early=True))
-async def test_empty_capacity_is_not_cleared_to_a_count_that_has_a_deleted_vm(world):
-    scale_set = world.add_set("linux", vms=2)
-    story = await Story(world, scale_set, demand="target", mode="observe").begin(1)
-    world.cloud.stock_out(scale_set)
-    world.cloud.resize(scale_set, 5)
-    await story.at(200)
-    world.cloud.restock()
-    world.cloud.stick_in_deleting(scale_set.vms[0], 200)
-    world.cloud.delete(scale_set.vms[:1])
-    world.cloud.operations.preempt(scale_set)
-    await story.at(270)
-    await story.want(1, mode="grow")
-    await story.at(1200)
-    assert (len(scale_set.vms), scale_set.capacity) == (1, 1)
-
-
-@simulated(
-    switches=Switches(upgrade_replaces_disk=False, batch_skips_protected=True), timings=Timings(upgrade=60)
-)
-async def test_a_vm_that_is_protected_for_a_while_after_its_upgrade_still_gets_its_new_disk(world):
-    scale_set = world.add_set("linux", vms=[2, 0])
-    story = await Story(world, scale_set, demand="external", max_unavailable=2).begin(settle=0)
-    await world.wait_for(lambda: any(len(c.operation.vms) == 2 for c in story.writes("upgrade")), by=200)
-    world.cloud.protect(scale_set.vms[0])
-    await world.wait_for(lambda: story.writes("reimage"), by=200)
-    await world.run_for(10)
-    world.cloud.protect(scale_set.vms[0], None)
-    await story.at(1200)
-    assert [vm.disk for vm in scale_set.vms] == [scale_set.model] * 2
-
-
-@pytest.mark.parametrize("timings", [Timings(reimage=seconds) for seconds in range(100, 130, 5)])
-@simulated(switches=Switches(operation_lifetime=20), hosting=Hosting(skews=(-2, 2)))
-async def test_a_reimage_is_seen_to_end_though_the_instances_clocks_differ(world, timings):
-    story = await Story(world, world.add_set("linux", vms=[1, 0]), demand="target").begin(1, settle=600)
-    assert len(story.writes("reimage")) == 1

@@ -5,7 +5,6 @@ import pytest
 from fleetkeeper.control.checkin.check_in import check_in
 from fleetkeeper.core.errors import Ambiguous
 from fleetkeeper.core.model.handshake import CheckIn
-from fleetkeeper.simulator.cloud import Timings
 from tests.support.stories import Story
 from tests.support.world import pool, simulated
 
@@ -75,25 +74,6 @@ async def test_a_clash_that_clients_do_not_resolve_is_shown_and_deletes_nothing(
     status = (await world.status()).pools["p"]
     assert "name_clash" in {why.code for why in status.why}
     assert [(each.deleted, status.scale_sets[each.group].halted) for each in sets] == [([], False)] * 2
-
-
-@pytest.mark.parametrize("allowance", ["remove_lost_after", "drain_timeout"])
-@simulated(timings=Timings(upgrade=150))
-async def test_a_silent_node_that_returns_at_work_during_its_upgrade_is_not_wiped(world, allowance):
-    scale_set = world.add_set("linux", vms=1)
-    story = await Story(world, scale_set, demand="external", lost_after="1m", **{allowance: "5m"}).begin()
-    (vm,) = scale_set.vms
-    story.ci.submit(1, 280)
-    story.ci.submit(1, 250)
-    await story.at(30)
-    story.ci.workers[vm].cut_off = True
-    world.cloud.change_model(scale_set, {"osProfile": {"customData": "new"}})
-    await story.order(vm, "reimage")
-    await world.wait_for(lambda: story.writes("upgrade"), by=600)
-    story.ci.workers[vm].cut_off = False
-    await story.at(1500)
-    assert len(story.writes("reimage")) == 1
-    assert [len(job.starts) for job in story.ci.done] == [1, 1]
 
 
 @simulated

@@ -24,6 +24,7 @@ from fleetkeeper.control.store.sets import list_intents
 from fleetkeeper.control.store.storage import Stored
 from fleetkeeper.control.wake import wake
 from fleetkeeper.core.config import Pool
+from fleetkeeper.core.durations import CLOCK_SKEW
 from fleetkeeper.core.errors import NotFound
 from fleetkeeper.core.estimate.writes import capacity_to_write, deadline, dropped_since_plan, must_wait
 from fleetkeeper.core.model.cloud import Failure, Progress, ScaleSet, SetRef
@@ -32,8 +33,6 @@ from fleetkeeper.core.model.sets import PoolState, SetState
 from fleetkeeper.core.observe.times import bounded
 
 _ON_TIME = 2.0
-_TWIN = 5.0
-"""A message that comes this long before its intent is due is a duplicate. Clocks may differ by less."""
 _SENDING = CALL_TIMEOUT + 5
 """From storing the claim until the sender gives up."""
 _CLAIM = _SENDING + 15
@@ -99,14 +98,10 @@ class _Step:
             return None
         early = intent.due_at - app.now()
         if intent.state == "sending":
-            if early > 0:
-                return await storage.post(app.queues, storage.ACTIONS, self._message, early)
-            return await self._unanswered(None)
+            return await (self._post(early) if early > 0 else self._unanswered(None))
         if early > _ON_TIME and intent.due_at > intent.created_at:
-            # A duplicate is dropped, or it would double the polling. A pass makes up for a mistake, but late.
-            if early <= _TWIN:
-                await storage.post(app.queues, storage.ACTIONS, self._message, early)
-            return None
+            # Any earlier than clocks explain, it is a duplicate, which would double the polling.
+            return await self._post(early) if early <= CLOCK_SKEW else None
         if intent.state == "running":
             return await self._poll(await self._pool(max_age=30))
         pool = await self._pool()
@@ -254,7 +249,8 @@ class _Step:
         try:
             progress = await app.compute.operation(intent.subscription, intent.url or "")
         except Deferred as deferred:
-            progress = Progress("running", retry_after=deferred.until - app.now())
+            throttled = Failure("throttled", "RateLimited", "A rate limit holds this poll back.")
+            progress = Progress("running", retry_after=deferred.until - app.now(), failure=throttled)
         except AzureError as error:
             progress = Progress(
                 "running", retry_after=error.failure.retry_after or 3 * POLL, failure=error.failure
@@ -292,7 +288,10 @@ class _Step:
 
     async def _again(self, at: float, **changes: object) -> None:
         await self._save(due_at=at, **changes)
-        await storage.post(self._app.queues, storage.ACTIONS, self._message, at - self._app.now())
+        await self._post(at - self._app.now())
+
+    async def _post(self, delay: float) -> None:
+        await storage.post(self._app.queues, storage.ACTIONS, self._message, delay)
 
     async def _end(self, outcome: Outcome, failure: Failure | None = None) -> None:
         if self._intent.unanswered and outcome in ("refused", "dropped"):

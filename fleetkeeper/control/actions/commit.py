@@ -13,7 +13,7 @@ from fleetkeeper.control.store import heartbeats
 from fleetkeeper.control.store.nodes import change_node, load_node
 from fleetkeeper.core.config import Pool
 from fleetkeeper.core.model.cloud import Vm
-from fleetkeeper.core.model.handshake import forced, may_go_on, ready_for, with_heartbeat
+from fleetkeeper.core.model.handshake import forced, ready_for, with_heartbeat
 from fleetkeeper.core.model.intents import Intent
 from fleetkeeper.core.model.lifecycle import Commit, Unconfirm, apply, released
 from fleetkeeper.core.model.nodes import Action, Confirmed, Node
@@ -51,24 +51,19 @@ async def _commit(
     def is_ours(node: Node) -> bool:
         return node.commitment is not None and node.commitment.intent == intent.id
 
-    if intent.upgraded:
-        if (
-            not is_ours(node)
-            or vm.instance_id not in intent.instances
-            or not may_go_on(node, pool, app.now())
-        ):
-            return False
-        # The upgrade may have wiped it, and a scheduler's fresh worker starts open.
-        return scheduler is None or await scheduler.close(replace(node, partly_reimaged=True))
     heard_at = await heartbeats.of_node(app, name, node) if node.lost else None
 
     def is_ready(node: Node) -> bool:
-        # A call that was put off has committed it already.
+        # An upgrade, or a call that was put off, has committed it already.
         fresh = with_heartbeat(replace(released(node) if is_ours(node) else node, vm=vm), heard_at)
         return node.vm.instance_id == vm.instance_id and ready_for(intent.kind, fresh, pool, app.now())
 
     if not is_ready(stored.value):
         return False
+    if intent.upgraded:
+        in_batch = is_ours(node) and vm.instance_id in intent.instances
+        # The upgrade may have wiped it, and a scheduler's fresh worker starts open.
+        return in_batch and (scheduler is None or await scheduler.close(replace(node, partly_reimaged=True)))
     if scheduler and not forced(node, pool, app.now()) and not await scheduler.close(node):
         await change_node(
             app, name, node.id, lambda old: _unconfirmed(released(old) if is_ours(old) else old)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from fleetkeeper.core.config import Pool
+from fleetkeeper.core.durations import CLOCK_SKEW
 from fleetkeeper.core.estimate import writes
 from fleetkeeper.core.model.cloud import Vm
 from fleetkeeper.core.model.intents import Intent
@@ -13,7 +14,6 @@ from fleetkeeper.core.model.lifecycle import Booted, Excused, Listed, ProvedGone
 from fleetkeeper.core.model.nodes import Missing, Node
 from fleetkeeper.core.model.sets import SetState
 
-_SAME_MOMENT = 5.0
 _MISSING_FOR = 30.0
 _MISSED_BY = 4
 """With no other evidence, a VM has gone once this many listings over `_MISSING_FOR` have lacked it."""
@@ -70,14 +70,14 @@ def _origins(new: list[Vm], known: Mapping[str, Node], log: Sequence[Intent]) ->
         made_then = [
             write
             for write, sent_at in sent
-            if sent_at - _SAME_MOMENT <= (vm.created_at or 0) <= (write.answered_at or sent_at) + _SAME_MOMENT
+            if sent_at - CLOCK_SKEW <= (vm.created_at or 0) <= (write.answered_at or sent_at) + CLOCK_SKEW
         ]
         # A growth that reads as unsent may have been sent since its row was read.
         still_owed = [
             write
             for write in writes.growths(log)
             if appeared[write.id] < write.count
-            and (vm.created_at is None or vm.created_at >= write.created_at - _SAME_MOMENT)
+            and (vm.created_at is None or vm.created_at >= write.created_at - CLOCK_SKEW)
         ]
         likely = [write for write in still_owed if write in made_then or write.sent_at is None]
         candidates = likely or made_then or still_owed

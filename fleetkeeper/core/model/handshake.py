@@ -272,15 +272,6 @@ def may_disturb(node: Node, pool: Pool, now: float) -> bool:
     return node.closing.confirmed or isinstance(node.health, BootFailed) or forced(node, pool, now)
 
 
-def may_go_on(node: Node, pool: Pool, now: float) -> bool:
-    """Whether a reimage may follow its upgrade."""
-    if node.vm.protected_from_actions and node.order != "reimage":
-        return False
-    # A node that never confirmed may since have shown work.
-    speaks = node.report is not None and not node.lost
-    return not speaks or (node.closing is not None and node.closing.confirmed) or forced(node, pool, now)
-
-
 def ready_for(kind: str, node: Node, pool: Pool, now: float) -> bool:
     """Whether the node may be committed to this kind of action."""
     reason = node.closed_for

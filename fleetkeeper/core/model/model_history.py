@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fleetkeeper.core.durations import CLOCK_SKEW
 from fleetkeeper.core.model.cloud import ScaleSet
 from fleetkeeper.core.model.nodes import Node
 from fleetkeeper.core.model.status import ModelRange
@@ -20,7 +21,6 @@ NEAR_LIMIT = 8
 
 _UNUSED_KEPT = 10
 _CHANGES_KEPT = 20
-_CLOCKS_DIFFER = 5.0
 _SAME_CHANGE = 600.0
 """Reads and events can tell of one change this far apart."""
 
@@ -89,7 +89,7 @@ def note_profile(history: ModelHistory, before: ScaleSet | None, spec: ScaleSet,
         changes=tuple(changes[:_CHANGES_KEPT]),
         more_changes=max(0, len(changes) - _CHANGES_KEPT),
     )
-    same_change = entry.at <= latest.at + _CLOCKS_DIFFER if profile_time else history.unannounced
+    same_change = entry.at <= latest.at + CLOCK_SKEW if profile_time else history.unannounced
     if latest.inferred and same_change:
         # The change fell between reading the set and listing its VMs, so the VMs told of it first.
         named = replace(entry, id=latest.id, at=min(entry.at, latest.at), caller=latest.caller)
@@ -118,7 +118,7 @@ def note_tag(history: ModelHistory, profile_time: float) -> tuple[ModelHistory, 
 def note_caller(history: ModelHistory, caller: str, at: float) -> ModelHistory:
     """Credit the latest change to the first write that was reported around its time."""
     latest = history.latest
-    earliest = latest.at - (_CLOCKS_DIFFER if latest.profile_time else _SAME_CHANGE)
+    earliest = latest.at - (CLOCK_SKEW if latest.profile_time else _SAME_CHANGE)
     if len(history.entries) < 2 or latest.caller or not earliest <= at <= latest.at + _SAME_CHANGE:
         return history
     return history.with_latest(caller=caller)

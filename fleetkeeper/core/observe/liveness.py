@@ -87,8 +87,11 @@ def take_silence(
         snapshot.memory = replace(snapshot.memory, hearing_since=max(now, memory.hearing_since))
 
     # A VM that someone deletes in mid-boot never reports, and that says nothing of its model.
-    awaited = [(n, n.health.since) for n in up if type(n.health) is Booting and n.phase != "deleting"]
-    booting = [(node, since + pool.boot_timeout) for node, since in awaited]
+    booting = [
+        (node, node.health.since + pool.boot_timeout)
+        for node in up
+        if type(node.health) is Booting and node.phase != "deleting"
+    ]
     late = [node for node, deadline in booting if now >= deadline]
     heard_again_by = snapshot.memory.hearing_since + pool.lost_after
     if (silent or late) and now < heard_again_by:

@@ -51,8 +51,7 @@ def dispatch(view: PoolView, sizing: Sizing, planned: Mapping[str, Node]) -> Dis
         starting, growing = _start(view, each, sizing, sent), _grow(view, each, sizing, sent)
         state = state.grown(view.now) if growing else state
         if each.writable:
-            closed = [node for old in each.nodes if (node := planned.get(old.id, old)).closing]
-            state = _batch(view, each, state, closed, growing or starting, sent)
+            state = _batch(view, each, state, _within_reach(view, each, planned), growing or starting, sent)
         sent.sets[each.key] = state
     return sent
 
@@ -88,6 +87,18 @@ def _grow(view: PoolView, scale_set: SetPlan, sizing: Sizing, sent: Dispatch) ->
     return True
 
 
+def _within_reach(view: PoolView, scale_set: SetPlan, planned: Mapping[str, Node]) -> list[Node]:
+    """The closed nodes that a new batch could take."""
+    taken = {vm_id for intent in scale_set.intents if intent.kind != "grow" for vm_id in intent.nodes}
+    closed = [n for old in scale_set.nodes if (n := planned.get(old.id, old)).closing and n.id not in taken]
+    if view.snapshot.scheduler_unreachable:
+        closed = [node for node in closed if node.stopped]
+    if scale_set.estimate.jammed:
+        # Their creation waits in the same queue, and a delete that meets it takes far longer than a boot.
+        closed = [node for node in closed if node.vm.provisioning != "creating" or node.order]
+    return closed
+
+
 def _batch(
     view: PoolView, scale_set: SetPlan, state: SetState, closed: list[Node], growing: bool, sent: Dispatch
 ) -> SetState:
@@ -117,16 +128,7 @@ def _batch(
 def _ready(
     view: PoolView, scale_set: SetPlan, kind: Action, closed: list[Node], sent: Dispatch
 ) -> list[Node]:
-    taken = {vm_id for intent in scale_set.intents if intent.kind != "grow" for vm_id in intent.nodes}
-    reachable = not view.snapshot.scheduler_unreachable
-    ready = [
-        node
-        for node in closed
-        if ready_for(kind, node, view.pool, view.now) and node.id not in taken and (reachable or node.stopped)
-    ]
-    if scale_set.estimate.jammed:
-        # Their creation waits in the same queue, and a delete that meets it takes far longer than a boot.
-        ready = [node for node in ready if node.vm.provisioning != "creating" or node.order]
+    ready = [node for node in closed if ready_for(kind, node, view.pool, view.now)]
     futile = kind == "remove" and scale_set.would_refuse_deletes
     backoff = scale_set.state.backoffs[kind] if futile else scale_set.state.backoff(view.now, kind)
     if ready and backoff:

@@ -30,6 +30,11 @@ class Supply:
     def total(self) -> int:
         return len(self.serving) + len(self.upcoming) + self.pending_vms
 
+    def add_unusable(self, node: Node, scale_set: SetPlan) -> None:
+        """A missing VM may have gone, and then any growth creates it anew. It counts until listings tell."""
+        in_doubt = not node.listed and node.phase != "deleting" and scale_set.readable
+        (self.upcoming if in_doubt else self.counted_out).append(node)
+
     def without(self, vm_ids: frozenset[str]) -> "Supply":
         serving = [node for node in self.serving if node.id not in vm_ids] if vm_ids else self.serving
         return replace(self, serving=serving)
@@ -54,7 +59,7 @@ def take_stock(view: PoolView, closings: Closings) -> Supply:
                 # Until its job ends, it is as good as any other busy node.
                 (supply.upcoming if node.idle else supply.serving).append(node)
             elif reason not in (None, "park") or node.offline:
-                _count_out(supply, scale_set, node)
+                supply.add_unusable(node, scale_set)
             elif up:
                 supply.serving.append(node)
                 if closable and _is_removable(view, scale_set, node):
@@ -62,7 +67,7 @@ def take_stock(view: PoolView, closings: Closings) -> Supply:
             elif view.is_coming(node):
                 supply.upcoming.append(node)
             else:
-                _count_out(supply, scale_set, node)
+                supply.add_unusable(node, scale_set)
 
     def order(node: Node) -> tuple[float, ...]:
         """Spare nodes go costlier ones first, then idle, stale and old."""
@@ -76,12 +81,6 @@ def take_stock(view: PoolView, closings: Closings) -> Supply:
     }
     supply.serving.sort(key=order)
     return supply
-
-
-def _count_out(supply: Supply, scale_set: SetPlan, node: Node) -> None:
-    """A missing VM may have gone, and then any growth creates it anew. It counts until listings can tell."""
-    in_doubt = not node.listed and node.phase != "deleting" and scale_set.readable
-    (supply.upcoming if in_doubt else supply.counted_out).append(node)
 
 
 def _is_removable(view: PoolView, scale_set: SetPlan, node: Node) -> bool:

@@ -25,7 +25,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from yarl import URL
 
 from benchmarks.github_server import OWNER, GitHubServer
-from fleetkeeper import wiring
+from fleetkeeper import assembly
 from fleetkeeper.control.operator.configure import apply_config
 from fleetkeeper.core.config import Config
 from fleetkeeper.core.model.cloud import Vm
@@ -73,7 +73,7 @@ class Organization:
         key = rsa.generate_private_key(65537, 2048)
         form = serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
         self.github.app_key = key.public_key()
-        self.app = wiring.assemble(
+        self.app = assembly.assemble(
             tables=MemoryTables(),
             queues=MemoryQueues(now),
             blobs=MemoryBlobs(),

@@ -1,68 +1,24 @@
-"""Where the use cases meet their adapters: once per process from the environment, or from given parts."""
+"""Where the use cases meet Azure's services: once per process, from the environment."""
 
 import os
-import random
 import time
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from fleetkeeper import settings as app_settings
 from fleetkeeper.adapters import credentials
 from fleetkeeper.adapters import telemetry as telemetry_adapter
 from fleetkeeper.adapters.blobs import AzureBlobs
-from fleetkeeper.adapters.compute import AzureCompute
-from fleetkeeper.adapters.identity import identity_of
 from fleetkeeper.adapters.queues import AzureQueues
 from fleetkeeper.adapters.tables import AzureTables
+from fleetkeeper.assembly import assemble
 from fleetkeeper.control.app import App
 from fleetkeeper.control.clock import SteadyClock
-from fleetkeeper.control.gate import StoredGate
-from fleetkeeper.control.ports import Blobs, Queues, Tables, Telemetry
-from fleetkeeper.control.store.fleet import FleetStore
-from fleetkeeper.sources import SCHEDULERS, SOURCES
 
 if TYPE_CHECKING:
     from azure.core.credentials_async import AsyncTokenCredential
-    from azure.core.pipeline.transport import AsyncHttpTransport
 
 _app: App | None = None
-
-
-def assemble(
-    *,
-    tables: Tables,
-    queues: Queues,
-    blobs: Blobs,
-    arm_endpoint: str,
-    credential: "AsyncTokenCredential | None" = None,
-    transport: "AsyncHttpTransport[Any, Any] | None" = None,
-    now: Callable[[], float] = time.time,
-    rng: random.Random | None = None,
-    settings: Mapping[str, str] | None = None,
-    telemetry: Telemetry | None = None,
-) -> App:
-    """An app on the given parts. End it with `close`."""
-    rng, settings = rng or random.Random(), settings or {}
-    telemetry = telemetry or telemetry_adapter.create(settings, credential)
-    fleet = FleetStore(tables, now, rng)
-    compute = AzureCompute(
-        arm_endpoint, credential, StoredGate(tables, fleet, telemetry, now, rng), transport
-    )
-    return App(
-        tables=tables,
-        queues=queues,
-        blobs=blobs,
-        compute=compute,
-        writer=compute.writer,
-        fleet=fleet,
-        telemetry=telemetry,
-        now=now,
-        random=rng,
-        sources=SOURCES,
-        schedulers=SCHEDULERS,
-        settings=settings,
-        identity=identity_of(credential),
-    )
 
 
 def from_settings(settings: Mapping[str, str], credential: "AsyncTokenCredential | None") -> App:
@@ -79,13 +35,6 @@ def from_settings(settings: Mapping[str, str], credential: "AsyncTokenCredential
         settings=settings,
         telemetry=telemetry_adapter.create(settings, credential),
     )
-
-
-async def close(app: App) -> None:
-    """Close whatever connections the app's parts hold."""
-    for part in (app.compute, app.tables, app.queues, app.blobs):
-        if closer := getattr(part, "close", None):
-            await closer()
 
 
 async def current() -> App:

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from azure.core import exceptions
 from azure.core.credentials_async import AsyncTokenCredential
 from azure.core.pipeline import policies
-from azure.core.pipeline.transport import AioHttpTransport, AsyncHttpTransport
+from azure.core.pipeline import transport as transports
 from azure.core.rest import AsyncHttpResponse, HttpRequest
 from azure.mgmt.compute.aio import ComputeManagementClient
 from azure.mgmt.core.policies import AsyncARMChallengeAuthenticationPolicy
@@ -32,7 +32,7 @@ MAX_PAGES = 2000
 MAX_URL = 16384
 
 T = TypeVar("T")
-Transport = AsyncHttpTransport[Any, Any]
+Transport = transports.AsyncHttpTransport[Any, Any]
 Page = tuple[list[T], str | None]
 """A page's items, and the link to the next."""
 
@@ -71,7 +71,7 @@ class Arm:
         self._origins = _origins(self._endpoint)
         self._gate = gate
         secure = self._origins[0].startswith("https:")
-        self._transport = transport or AioHttpTransport(use_env_settings=secure)
+        self._transport = transport or transports.AioHttpTransport(use_env_settings=secure)
         self._authentication: Any = policies.SansIOHTTPPolicy()
         if secure and credential is not None:
             scope = f"{self._origins[0]}.default"

@@ -22,14 +22,13 @@ from azure.core.exceptions import (
 )
 from azure.core.pipeline.transport import AioHttpTransport
 
-from fleetkeeper.control.ports import StorageError
+from fleetkeeper.control.ports import RETRY_WAITS, StorageError
 from fleetkeeper.settings import Service, StorageAccount, is_loopback
 
 API_VERSION = "2024-08-04"
 """For queues and blobs. The SDKs' default is newer than Azurite accepts."""
 
 _TIMEOUT = 20.0
-RETRY_WAITS = (0.1, 1.0)
 _MISSING = ("TableNotFound", "QueueNotFound", "ContainerNotFound")
 _FAILURES = (AzureError, aiohttp.ClientError, TimeoutError)
 

@@ -39,13 +39,13 @@ def serve(
 
 
 async def _serve(port: int, key: str) -> None:
-    from fleetkeeper import wiring
+    from fleetkeeper import assembly, wiring
     from fleetkeeper.local import host, triggers
 
     functions = triggers.load(os.environ)
     async with contextlib.AsyncExitStack() as stack:
         app = await wiring.current()
-        stack.push_async_callback(wiring.close, app)
+        stack.push_async_callback(assembly.close, app)
         await _create_queues(app.queues)
         try:
             url = await stack.enter_async_context(host.hosting(functions, app.queues, port, key))

@@ -1,7 +1,8 @@
 """What the use cases need from the outside world, and how it can fail."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol
 
 from fleetkeeper.core.model.cloud import Failure, Progress, ScaleSet, SetRef, Size, Usage, Vm
 from fleetkeeper.core.model.demand import Demand
@@ -12,6 +13,8 @@ from fleetkeeper.core.rates import CallKind as CallKind
 ANY = "*"
 """As an ETag: write or delete whatever is there, or is not."""
 MAX_TRANSACTION = 100
+RETRY_WAITS = (0.1, 1.0)
+"""Seconds before each repeat of a storage call that is safe to repeat."""
 
 
 class Conflict(Exception):
@@ -162,10 +165,10 @@ class Source(Protocol):
         """What waits, given every node of the pool, those lately gone included. Called once per pass."""
 
 
-@runtime_checkable
-class NeedsUpkeep(Protocol):
+class NeedsUpkeep(ABC):
     """A source that keeps the queue itself, and so must write before it can be asked."""
 
+    @abstractmethod
     async def upkeep(self, nodes: Sequence[Node]) -> None:
         """Requeue lost work and put finished work away. Called once per pass, just before `demand`."""
 

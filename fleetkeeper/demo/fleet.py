@@ -10,7 +10,7 @@ from fleetkeeper.simulator.batch.processes import real_agents
 from fleetkeeper.simulator.ci import Ci
 from fleetkeeper.simulator.cloud import Cloud, ScaleSet, Switches, Timings
 from fleetkeeper.simulator.guests import Guests
-from fleetkeeper.simulator.links import HttpLink
+from fleetkeeper.simulator.http_link import HttpLink
 
 _TIMINGS = Timings(
     boot=2,

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
+from fleetkeeper import assembly, wiring
 from fleetkeeper import settings as app_settings
-from fleetkeeper import wiring
 from fleetkeeper.control.app import App
 from fleetkeeper.control.ports import Queues
 from fleetkeeper.control.store import storage
@@ -92,7 +92,7 @@ async def staged(cloud: Cloud, settings: Mapping[str, str]) -> AsyncIterator[Sta
             app = wiring.from_settings(settings, credential=None)
         else:
             tables, queues, blobs = MemoryTables(), MemoryQueues(), MemoryBlobs()
-            app = wiring.assemble(
+            app = assembly.assemble(
                 tables=tables, queues=queues, blobs=blobs, arm_endpoint=arm_endpoint, settings=settings
             )
         delivery = asyncio.create_task(_deliver_events(cloud, app.queues))
@@ -101,7 +101,7 @@ async def staged(cloud: Cloud, settings: Mapping[str, str]) -> AsyncIterator[Sta
         finally:
             delivery.cancel()
             await asyncio.wait([delivery])
-            await wiring.close(app)
+            await assembly.close(app)
 
 
 async def _deliver_events(cloud: Cloud, queues: Queues) -> None:

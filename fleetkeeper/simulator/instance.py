@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from azure.core.rest import AsyncHttpResponse, HttpRequest
 
-from fleetkeeper import wiring
+from fleetkeeper import assembly
 from fleetkeeper.control.app import App
 from fleetkeeper.control.clock import SteadyClock
 from fleetkeeper.control.ports import Scheduler, StorageError
@@ -163,7 +163,7 @@ class Instance:
         clock = SteadyClock(self.clock.now, now)
         hook = self._note if self._sheltered else partial(self._storage, clock)
         tables = around.tables if self._sheltered else around.tables.charged_to(around.table_load)
-        app = wiring.assemble(
+        app = assembly.assemble(
             tables=tables.through(hook),
             queues=around.queues.through(hook),
             blobs=around.blobs.through(hook),

@@ -5,8 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Awaitable
 from dataclasses import dataclass
 
-from fleetkeeper.adapters.storage_service import RETRY_WAITS
-from fleetkeeper.control.ports import StorageError
+from fleetkeeper.control.ports import RETRY_WAITS, StorageError
 from fleetkeeper.simulator.clock import DONE, latency, now
 
 _MINUTE = 60

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from fleetkeeper.control.app import App
+from fleetkeeper.control.ports import NeedsUpkeep
 from fleetkeeper.core.config import Pool
 from fleetkeeper.core.model.demand import Demand
 from fleetkeeper.core.model.handshake import used_up
@@ -18,7 +19,7 @@ from fleetkeeper.jobs.store.upkeep import upkeep
 _NAMED_OLD_AGENTS = 3
 
 
-class JobsSource:
+class JobsSource(NeedsUpkeep):
     def __init__(self, app: App, pool_name: str, pool: Pool) -> None:
         self._app, self._name, self._pool = app, pool_name, pool
 

@@ -4,13 +4,13 @@ import dataclasses
 
 import pytest
 
+from fleetkeeper.assembly import assemble
 from fleetkeeper.control.operator import keys
 from fleetkeeper.control.operator.audit import NOBODY
 from fleetkeeper.control.store.fleet import FleetStore
 from fleetkeeper.core.access import KeyRequest
 from fleetkeeper.core.errors import Unauthorized
 from fleetkeeper.simulator.storage import MemoryBlobs, MemoryQueues, MemoryTables
-from fleetkeeper.wiring import assemble
 from tests.support.names import TABLES
 
 

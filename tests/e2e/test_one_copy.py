@@ -7,7 +7,7 @@ from fleetkeeper import settings
 from fleetkeeper.control.store import storage
 from fleetkeeper.simulator.ci import Ci
 from fleetkeeper.simulator.guests import Guests
-from fleetkeeper.simulator.links import HttpLink
+from fleetkeeper.simulator.http_link import HttpLink
 from tests.support.served import NO_TICK, on_azurite
 from tests.support.waiting import eventually
 from tests.support.world import pool

@@ -15,7 +15,7 @@ from fleetkeeper.control.store import storage
 from fleetkeeper.simulator.batch.processes import real_agents
 from fleetkeeper.simulator.ci import Ci
 from fleetkeeper.simulator.guests import Guests
-from fleetkeeper.simulator.links import HttpLink
+from fleetkeeper.simulator.http_link import HttpLink
 from tests.support.served import client_environment, on_azurite
 from tests.support.shared import ROOT
 from tests.support.waiting import eventually

@@ -5,7 +5,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleetkeeper import wiring
+from fleetkeeper import assembly
 from fleetkeeper.control.operator.configure import apply_config
 from fleetkeeper.core.config import Config
 from fleetkeeper.core.config.schedulers.jenkins import JenkinsDemand
@@ -86,7 +86,7 @@ def delivered(*deliveries):
 
     async def main():
         storage = {"tables": MemoryTables(), "queues": MemoryQueues(now), "blobs": MemoryBlobs()}
-        app = wiring.assemble(**storage, arm_endpoint=ENDPOINT, now=now, settings={TOKEN: WEBHOOK_SECRET})
+        app = assembly.assemble(**storage, arm_endpoint=ENDPOINT, now=now, settings={TOKEN: WEBHOOK_SECRET})
         await apply_config(app, config)
         refusals = []
         for signature, body in deliveries:

@@ -9,7 +9,7 @@ import time
 import uuid
 from contextlib import asynccontextmanager
 
-from fleetkeeper import wiring
+from fleetkeeper import assembly
 from fleetkeeper.control.store import rows, storage
 from fleetkeeper.core.config import Pool
 from fleetkeeper.core.model.cloud import ScaleSet, Size, Vm
@@ -41,7 +41,7 @@ class Rig:
     @asynccontextmanager
     async def running(self):
         async with self.front.serving():
-            self.app = wiring.assemble(
+            self.app = assembly.assemble(
                 tables=MemoryTables(),
                 queues=MemoryQueues(self.now),
                 blobs=MemoryBlobs(),
@@ -56,7 +56,7 @@ class Rig:
                 self.app.tables, *address, SetState(spec=spec, sizes={SIZE.name.lower(): SIZE}), None
             )
             yield self
-            await wiring.close(self.app)
+            await assembly.close(self.app)
 
     def configure(self, pool=None, **demand):
         demand = {**self.config(), "address": self.front.address, "token": TOKEN, **demand}

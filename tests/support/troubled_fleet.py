@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 
-from fleetkeeper import settings, wiring
+from fleetkeeper import assembly, settings, wiring
 from fleetkeeper.control.checkin import tokens
 from fleetkeeper.control.operator import orders, overrides
 from fleetkeeper.core.views import OverrideRequest
@@ -34,7 +34,7 @@ class Snapshot:
     @contextlib.asynccontextmanager
     async def served(self, port=0):
         """The app's routes, with its clock stopped and no timer, so that nothing changes. Gives the URL."""
-        app = wiring.assemble(
+        app = assembly.assemble(
             tables=self.tables,
             queues=MemoryQueues(),
             blobs=self.blobs,
@@ -48,7 +48,7 @@ class Snapshot:
                 yield url
         finally:
             wiring.install(None)
-            await wiring.close(app)
+            await assembly.close(app)
 
 
 async def story(world):

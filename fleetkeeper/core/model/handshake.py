@@ -272,12 +272,18 @@ def may_disturb(node: Node, pool: Pool, now: float) -> bool:
     return node.closing.confirmed or isinstance(node.health, BootFailed) or forced(node, pool, now)
 
 
+def awaits_action(node: Node) -> bool:
+    """It is closed, nothing has taken it, and it has a disruption slot if it needs one."""
+    reason = node.closed_for
+    if reason is None or (reason in REFRESHES and not node.disruption_slot):
+        return False
+    return node.commitment is None and node.listed and node.vm.provisioning != "deleting"
+
+
 def ready_for(kind: str, node: Node, pool: Pool, now: float) -> bool:
     """Whether the node may be committed to this kind of action."""
     reason = node.closed_for
-    if reason is None or node.commitment is not None or not node.listed or node.vm.provisioning == "deleting":
-        return False
-    if reason in REFRESHES and not node.disruption_slot:
+    if reason is None or not awaits_action(node):
         return False
     if kind == "start" or (node.parked and kind == "park"):
         return (

@@ -5,10 +5,10 @@
 - Service is whether it may take work, and how far its closing has come.
 """
 
-from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
+from propcache import cached_property
 
 from fleetkeeper.core.model.cloud import Vm
 from fleetkeeper.core.model.demand import Load

@@ -4,6 +4,7 @@ Each step reads the same view and returns proposals, which `proposals.PRECEDENCE
 """
 
 from dataclasses import dataclass
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -109,7 +110,7 @@ def _dry_run(
 def _changed_nodes(view: PoolView, closings: Closings, rollout: Rollout) -> dict[str, Node]:
     """Close the nodes that a step proposed to close, and reopen the rest."""
     changed, snapshot = {}, view.snapshot
-    for node in (node for each in view.sets.values() for node in each.nodes):
+    for node in chain.from_iterable(each.nodes for each in view.sets.values()):
         vm_id = node.id
         if not (
             node.closing or node.due or node.disruption_slot or vm_id in closings or vm_id in rollout.due

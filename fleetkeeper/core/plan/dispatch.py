@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from fleetkeeper.core.model.cloud import MOST_SINGLE_CALLS
-from fleetkeeper.core.model.handshake import ready_for
+from fleetkeeper.core.model.handshake import awaits_action, ready_for
 from fleetkeeper.core.model.intents import Intent, Kind
 from fleetkeeper.core.model.nodes import Action, Node
 from fleetkeeper.core.model.sets import SetState
@@ -90,7 +90,8 @@ def _grow(view: PoolView, scale_set: SetPlan, sizing: Sizing, sent: Dispatch) ->
 def _within_reach(view: PoolView, scale_set: SetPlan, planned: Mapping[str, Node]) -> list[Node]:
     """The closed nodes that a new batch could take."""
     taken = {vm_id for intent in scale_set.intents if intent.kind != "grow" for vm_id in intent.nodes}
-    closed = [n for old in scale_set.nodes if (n := planned.get(old.id, old)).closing and n.id not in taken]
+    closed = [n for old in scale_set.nodes if (n := planned.get(old.id, old)).closing and awaits_action(n)]
+    closed = [node for node in closed if node.id not in taken]
     if view.snapshot.scheduler_unreachable:
         closed = [node for node in closed if node.stopped]
     if scale_set.estimate.jammed:

@@ -60,21 +60,21 @@ class Proposals:
     look_again: list[float] = field(default_factory=list)
 
     def close(self, node: Node, reason: Reason) -> None:
-        _prefer(self.closings, node.id, reason)
+        earlier = self.closings.get(node.id)
+        self.closings[node.id] = _winner(earlier, reason) if earlier else reason
 
 
 def ranked(*proposals: Proposals) -> Proposals:
     """All of them together, with the winning reason for each node and each explanation once."""
     closings: Closings = {}
     for each in proposals:
-        for vm_id, reason in each.closings.items():
-            _prefer(closings, vm_id, reason)
+        clashes = closings.keys() & each.closings.keys()
+        closings |= each.closings | {i: _winner(closings[i], each.closings[i]) for i in clashes}
     why: dict[object, Why] = {}
     for entry in (entry for each in proposals for entry in each.why):
         why.setdefault((entry.code, entry.scale_set), entry)
     return Proposals(closings, list(why.values()), [at for each in proposals for at in each.look_again])
 
 
-def _prefer(closings: Closings, vm_id: str, reason: Reason) -> None:
-    if vm_id not in closings or _RANKS[reason] < _RANKS[closings[vm_id]]:
-        closings[vm_id] = reason
+def _winner(one: Reason, other: Reason) -> Reason:
+    return one if _RANKS[one] <= _RANKS[other] else other

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -46,10 +47,8 @@ class Rollout:
 def roll_out(view: PoolView, closings: Closings, buying: int) -> Rollout:
     """`closings` are those that earlier steps have proposed, and `buying` is the VMs that they ask for."""
     rollout, sets = Rollout(), view.sets.values()
-    queue = sorted(
-        (due for each in sets for due in _queue(view, each, closings, rollout.proposals)),
-        key=lambda d: d.place,
-    )
+    queue = [due for each in sets for due in _queue(view, each, closings, rollout.proposals)]
+    queue.sort(key=attrgetter("place"))
     rollout.due = {due.node.id: due for due in queue}
     holders = [node for each in sets for node in each.nodes if node.disruption_slot]
     rollout.with_slot = {node.id for node in holders if _is_still_out(view, node)}
@@ -69,11 +68,12 @@ def _hand_out_slots(
     budget = view.pool.unavailable_limit(view.phases.total() - view.phases["parked"])
     out = Counter(node.set_key for node in holders)
     free = budget - len(holders)
-    if view.pool.owns_size and any(action_for(due.reason, view.pool) == "remove" for due in queue):
+    reasons = {due.reason for due in queue}
+    if view.pool.owns_size and any(action_for(reason, view.pool) == "remove" for reason in reasons):
         # A node that is deleted is out of service until its replacement is up.
         pending = sum(each.estimate.pending_vms for each in view.sets.values())
         free -= buying + pending + view.phases["booting"]
-    keys = dict.fromkeys(due.node.set_key for due in queue)
+    keys = {due.node.set_key: None for due in queue}
     room = {key: _allowed(view, view.sets[key], budget) - out[key] for key in keys}
     busy = []
     for due in queue:
@@ -150,9 +150,9 @@ def _is_between_jobs(view: PoolView, node: Node) -> bool:
 
 def _queue(view: PoolView, scale_set: SetPlan, closings: Closings, proposals: Proposals) -> list[Due]:
     """The set's nodes that need refreshing and may be refreshed."""
-    suspects = (n for n in scale_set.nodes if n.stale or n.partly_reimaged)
-    nodes = suspects if view.pool.max_age is None else scale_set.nodes
-    needing = [(node, reason) for node in nodes if (reason := _need(view, node))]
+    can_upgrade, ages = scale_set.can_upgrade, view.pool.max_age is not None
+    suspects = [node for node in scale_set.nodes if ages or node.stale or node.partly_reimaged]
+    needing = [(node, reason) for node in suspects if (reason := _need(view, node, can_upgrade))]
     proposals.why += _explain(view, scale_set, scale_set.stale)
     if not needing:
         return []
@@ -179,21 +179,23 @@ def _queue(view: PoolView, scale_set: SetPlan, closings: Closings, proposals: Pr
 
 def _in_order(scale_set: SetPlan, needing: list[Node], eligible: list[tuple[Node, Reason]]) -> list[Due]:
     """The models with the fewest nodes at work are the quickest to free."""
-    at_work = Counter([_model_of(node) for node in needing if not node.idle])
-    models = sorted(dict.fromkeys([_model_of(n) for n in needing if n.stale]), key=at_work.__getitem__)
+    # A node of unknown model may be the only one on it.
+    model_of = {node.id: node.id if node.model is None else node.model for node in needing}
+    at_work = Counter([model_of[node.id] for node in needing if not node.idle])
+    models = sorted(dict.fromkeys([model_of[n.id] for n in needing if n.stale]), key=at_work.__getitem__)
     ranks = {model: rank for rank, model in enumerate(models)}
     to_free = scale_set.models.at_most - NEAR_LIMIT + 1
     queue = []
     for node, reason in eligible:
-        rank = ranks.get(_model_of(node), len(ranks))
+        rank = ranks.get(model_of[node.id], len(ranks))
         place = not node.disruption_slot, rank >= to_free, node.closing is None, rank, node.born_at
         urgent = rank < to_free and node.stale and node.model is not None
         queue.append(Due(place, node, reason, urgent))
     return queue
 
 
-def _need(view: PoolView, node: Node) -> Reason | None:
-    pinned = node.stale and not view.sets[node.set_key].can_upgrade
+def _need(view: PoolView, node: Node, can_upgrade: bool) -> Reason | None:
+    pinned = node.stale and not can_upgrade
     if pinned and view.pool.owns_size:
         return "cannot_upgrade"
     if node.partly_reimaged or (node.stale and not pinned):
@@ -212,11 +214,6 @@ def _can_refresh(view: PoolView, node: Node) -> bool:
         confirmed = node.closing is not None and node.closing.confirmed
         return confirmed or (isinstance(node.health, BootFailed) and node.stale)
     return phase in ("ready", "unheard", "closed") and (node.booting_since is None or node.partly_reimaged)
-
-
-def _model_of(node: Node) -> int | str:
-    """A node of unknown model may be the only one on it."""
-    return node.id if node.model is None else node.model
 
 
 def _explain(view: PoolView, scale_set: SetPlan, stale: list[Node]) -> Iterator[Why]:
@@ -261,8 +258,8 @@ def _holdouts(view: PoolView, scale_set: SetPlan, stale: list[Node]) -> str:
     if working:
         since, name, job = min(working)
         text += f" {name} has been running {job or 'a job'} for {format_duration(view.now - since)}."
-    if protected := sum(node.vm.protected_from_actions for node in stale):
+    if protected := len([node for node in stale if node.vm.protected_from_actions]):
         text += " " + counted(protected, "[is|are] protected from scale set actions.")
-    if unheard := sum(node.phase == "unheard" for node in stale):
+    if unheard := sum(node.stale for node in scale_set.in_phase("unheard")):
         text += " " + counted(unheard, "[has|have] not checked in, and so [counts|count] as busy.")
     return text

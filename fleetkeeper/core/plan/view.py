@@ -94,7 +94,7 @@ class SetPlan:
         in_use = (node.model for node in self.nodes if node.model is not None)
         return self.limit_blocks_deletes and len(set(in_use)) >= MODEL_LIMIT
 
-    @property
+    @cached_property
     def halted(self) -> bool:
         return self.state.models.latest.bad
 

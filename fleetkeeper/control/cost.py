@@ -27,7 +27,7 @@ async def archive(app: App, tally: Tally) -> None:
     def newer(old: Tally | None) -> Tally | None:
         return tally if old is None or old.version < tally.version else None
 
-    await storage.update(app.tables, app.random, (*ARCHIVE, _key(tally)), Tally, newer, storage.load_or_blank)
+    await storage.update_or_replace(app.tables, app.random, (*ARCHIVE, _key(tally)), Tally, newer)
 
 
 async def read(
@@ -71,8 +71,8 @@ def _period(today: date, start: date | None, end: date | None, days: int | None)
 
 
 async def _metered(app: App, pool: str) -> tuple[Tally, ...]:
-    stored = await storage.load_or_blank(app.tables, storage.POOLS, rows.partition(pool), rows.METER, Meter)
-    return (*stored.value.closed, stored.value.open) if stored and stored.value else ()
+    meter = await storage.recall(app.tables, storage.POOLS, rows.partition(pool), rows.METER, Meter)
+    return (*meter.closed, meter.open) if meter else ()
 
 
 async def purge(app: App) -> None:

@@ -82,9 +82,7 @@ class StoredGate:
             )
 
         # Not behind the lock: the calls that queue there must see it.
-        await storage.update(
-            self._tables, self._rng, _address(subscription), Allowance, block, storage.load_or_blank
-        )
+        await storage.update_or_replace(self._tables, self._rng, _address(subscription), Allowance, block)
 
     async def _take(self, subscription: str, kind: CallKind, set_key: str | None, share: float) -> float:
         wait = 0.0
@@ -99,9 +97,7 @@ class StoredGate:
             return allowance
 
         async with self._locks[subscription]:
-            await storage.update(
-                self._tables, self._rng, _address(subscription), Allowance, take, storage.load_or_blank
-            )
+            await storage.update_or_replace(self._tables, self._rng, _address(subscription), Allowance, take)
         return wait
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from msgspec import Struct
+from msgspec import Raw, Struct, json
 from msgspec.structs import replace
 
 from fleetkeeper import __version__
@@ -24,6 +24,12 @@ class Samples(Struct, frozen=True):
     samples: tuple[Sample, ...] = ()
 
 
+class _RawSamples(Struct, frozen=True):
+    """The same row, for adding a sample without parsing the others."""
+
+    samples: tuple[Raw, ...] = ()
+
+
 async def status(app: App) -> Status:
     fleet = await app.fleet.read()
     pools = await asyncio.gather(*(_pool_status(app, fleet, name) for name in fleet.pools))
@@ -39,10 +45,8 @@ async def status(app: App) -> Status:
 
 async def _pool_status(app: App, fleet: Fleet, name: str) -> PoolStatus:
     pool = fleet.config.pools[name]
-    stored = await storage.load(app.tables, storage.POOLS, rows.partition(name), rows.STATUS, PoolStatus)
-    last = (
-        stored.value if stored else PoolStatus(mode="", demand="", reason="The first pass has not ended yet.")
-    )
+    last = await storage.recall(app.tables, storage.POOLS, rows.partition(name), rows.STATUS, PoolStatus)
+    last = last or PoolStatus(mode="", demand="", reason="The first pass has not ended yet.")
     by_id = {entry.id.lower(): entry for entry in last.scale_sets.values()}
     sets = {
         entry.label: by_id.get(entry.id.lower())
@@ -62,11 +66,12 @@ async def _pool_status(app: App, fleet: Fleet, name: str) -> PoolStatus:
 
 async def samples(app: App, pool: str) -> list[Sample]:
     """One a minute for the last six hours, oldest first."""
-    stored = await storage.load(app.tables, storage.POOLS, rows.partition(pool), rows.SAMPLES, Samples)
-    return list(stored.value.samples) if stored else []
+    stored = await storage.recall(app.tables, storage.POOLS, rows.partition(pool), rows.SAMPLES, Samples)
+    return list(stored.samples) if stored else []
 
 
 async def sample_write(app: App, pool: str, now: float, last: PoolStatus) -> Write:
     sample = Sample(int(now), last.wanted, last.ready, last.busy, last.waiting)
-    kept = (*await samples(app, pool), sample)[-_SAMPLES_KEPT:]
-    return Write(rows.SAMPLES, storage.encode(Samples(kept)), ANY)
+    old = await storage.recall(app.tables, storage.POOLS, rows.partition(pool), rows.SAMPLES, _RawSamples)
+    kept = (*(old.samples if old else ()), Raw(json.encode(sample)))[-_SAMPLES_KEPT:]
+    return Write(rows.SAMPLES, storage.encode(_RawSamples(kept)), ANY)

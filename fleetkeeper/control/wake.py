@@ -82,4 +82,4 @@ async def hint(
         return replace(new, writers=(*new.writers, writer)[-_WRITERS_KEPT:]) if writer else new
 
     address = (storage.POOLS, rows.partition(pool), rows.HINT + set_key)
-    await storage.update(app.tables, app.random, address, Hint, renewed, storage.load_or_blank)
+    await storage.update_or_replace(app.tables, app.random, address, Hint, renewed)

@@ -33,10 +33,10 @@ class ErrorRecordingScheduler:
 
     async def demand(self, nodes: Sequence[Node]) -> Demand:
         demand = await self._scheduler.demand(nodes)
-        last = await storage.load(self._app.tables, *self._address, Complaint)
-        if last is None or self._app.now() - last.value.at >= SHOWN_FOR:
+        last = await storage.recall(self._app.tables, *self._address, Complaint)
+        if last is None or self._app.now() - last.at >= SHOWN_FOR:
             return demand
-        return replace(demand, remarks=(last.value.text, *demand.remarks))
+        return replace(demand, remarks=(last.text, *demand.remarks))
 
     async def close(self, node: Node) -> bool:
         return await self._noting("closed", node, self._scheduler.close(node))

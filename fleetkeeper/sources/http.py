@@ -80,8 +80,8 @@ class Pause:
 
     async def until(self) -> float | None:
         if self._until is None:
-            stored = await storage.load(self._app.tables, *self._address, float)
-            self._until = max(self._until or 0, stored.value if stored else 0)
+            stored = await storage.recall(self._app.tables, *self._address, float)
+            self._until = max(self._until or 0, stored or 0)
         return self._until if self._app.now() < self._until else None
 
     async def begin(self, headers: Mapping[str, str]) -> None:
@@ -91,7 +91,9 @@ class Pause:
     async def announce(self, headers: Mapping[str, str]) -> None:
         """Hold back later passes and actions, but let this one finish: its call was answered."""
         app, until = self._app, self._end(headers)
-        await storage.update(app.tables, app.random, self._address, float, lambda old: max(old or 0, until))
+        await storage.update_or_replace(
+            app.tables, app.random, self._address, float, lambda old: max(old or 0, until)
+        )
 
     def _end(self, headers: Mapping[str, str]) -> float:
         now = self._app.now()

@@ -76,7 +76,7 @@ async def put_demand(app: App, pool_name: str, body: Pushed) -> None:
             now, Demand(waiting=waiting, waiting_since=since, largest=_largest(old.largest, waiting))
         )
 
-    await storage.update(app.tables, app.random, _address(name), LastPush, replaced)
+    await storage.update_or_replace(app.tables, app.random, _address(name), LastPush, replaced)
     earlier = {(w.needs, w.architecture): w.count for w in before.demand.waiting} if before else {}
     if any(count > earlier.get(shape, 0) for shape, count in counts.items()):
         await hurry(app, name)
@@ -92,12 +92,12 @@ class PushSource:
         self._app, self._name, self._pool = app, name, pool
 
     async def demand(self, nodes: Sequence[Node]) -> Demand:
-        stored, now = await storage.load(self._app.tables, *_address(self._name), LastPush), self._app.now()
-        if stored is None:
+        last, now = await storage.recall(self._app.tables, *_address(self._name), LastPush), self._app.now()
+        if last is None:
             return Demand(problem="No demand has been pushed yet")
-        if _is_quiet(stored.value, self._pool, now):
-            return Demand(problem=f"No demand has been pushed for {format_duration(now - stored.value.at)}")
-        return stored.value.demand
+        if _is_quiet(last, self._pool, now):
+            return Demand(problem=f"No demand has been pushed for {format_duration(now - last.at)}")
+        return last.demand
 
 
 def _address(name: str) -> tuple[str, str, str]:

@@ -5,7 +5,11 @@ import random
 import pytest
 
 from fleetkeeper.control.operator import orders
+from fleetkeeper.control.ports import ANY, Write
+from fleetkeeper.control.store import storage
 from fleetkeeper.simulator.cloud import WRITES, Switches
+from fleetkeeper.sources.complaints import ErrorRecordingScheduler
+from tests.support.damage import damage
 from tests.support.played import SETTINGS, Played
 from tests.support.world import simulated
 
@@ -187,3 +191,26 @@ async def test_calls_do_not_grow_with_idle_nodes(world, monkeypatch, kind):
         assert (await pool_status(world)).ready == size
         costs.append(played.calls - before)
     assert costs[1] <= costs[0] + 4
+
+
+@simulated(settings=SETTINGS)
+async def test_what_a_source_remembers_of_its_queue_is_learnt_again_if_damaged(world, monkeypatch, kind):
+    played = Played(world, kind, world.add_set("linux"), monkeypatch)
+    await played.configure(max_nodes=1)
+    await played.rig.submit(2)
+    await world.run_for(60)
+    await world.tables.write(storage.SOURCES, "ci", [Write("complaint", "{", ANY)])
+    await damage(world, storage.SOURCES, lambda *_: True)
+    await within(world, 1500, lambda: played.finished == 2)
+
+
+@simulated(settings=SETTINGS)
+async def test_a_row_that_a_source_cannot_learn_again_shows_in_why(world, monkeypatch, kind):
+    async def unreadable(*_):
+        return storage.decode("{", float)
+
+    played = Played(world, kind, world.add_set("linux", 1), monkeypatch)
+    monkeypatch.setattr(ErrorRecordingScheduler, "demand", unreadable)
+    await played.configure(max_nodes=1)
+    await world.run_for(60)
+    assert any("cannot be read" in why.text for why in (await pool_status(world)).why)

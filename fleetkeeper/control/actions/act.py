@@ -141,8 +141,8 @@ class _Step:
         app, intent = self._app, self._intent
         if intent.kind != "grow" or app.now() - intent.created_at < _AT_ONCE:
             return False
-        stored = await storage.load_or_blank(app.tables, *self._address[:2], rows.MEMORY, PoolState)
-        return bool(stored and stored.value and intent.id in stored.value.unwanted)
+        memory = await storage.recall(app.tables, *self._address[:2], rows.MEMORY, PoolState)
+        return memory is not None and intent.id in memory.unwanted
 
     async def _must_wait(self, pool: Pool) -> bool:
         """A pass moves an ended intent from its own row to its set's, so the rows are read in that order."""
@@ -151,10 +151,8 @@ class _Step:
             other for other in await list_intents(app, self._message.pool) if other.set_key == intent.set_key
         ]
         if not intent.adds_nodes:
-            stored = await storage.load_or_blank(
-                app.tables, *self._address[:2], rows.SET + intent.set_key, SetState
-            )
-            log += stored.value.log if stored and stored.value else ()
+            state = await storage.recall(app.tables, *self._address[:2], rows.SET + intent.set_key, SetState)
+            log += state.log if state else ()
         return must_wait(intent, log, pool, app.now())
 
     async def _prepared(self, pool: Pool, ref: SetRef, spec: ScaleSet) -> Intent | None:

@@ -37,5 +37,5 @@ async def _own_pause(app: App, name: str, pool: Pool | None, intent: Intent) -> 
 
 async def _holds_up_growth(app: App, name: str, intent: Intent) -> bool:
     address = (storage.POOLS, rows.partition(name), rows.SET + intent.set_key)
-    stored = await storage.load_or_blank(app.tables, *address, SetState)
-    return bool(stored and stored.value and stored.value.blocked_since is not None)
+    state = await storage.recall(app.tables, *address, SetState)
+    return state is not None and state.blocked_since is not None

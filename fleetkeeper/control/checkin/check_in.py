@@ -58,13 +58,13 @@ async def _hear(app: App, name: str, pool: Pool, stored: Stored[Node], call: Che
         # The scheduler says who is busy. The node only passes on Azure's notices.
         node = handshake.with_notices(old, call, now)
     else:
-        slots = None
+        row, address = None, (storage.POOLS, partition, rows.SLOTS)
         if handshake.wants_slot(old, call, pool):
-            slots = await storage.load(app.tables, storage.POOLS, partition, rows.SLOTS, DisruptionSlots)
-        free = slots is not None and slots.value.free(old.set_key)
-        node = handshake.hear(old, call, pool, now, app.new_id(), free)
-        if slots and node.disruption_slot and not old.disruption_slot:
-            writes.append(Write(rows.SLOTS, storage.encode(slots.value.taken(old.set_key)), slots.etag))
+            row = await storage.load_or_blank(app.tables, *address, DisruptionSlots)
+        slots = row.value if row else None
+        node = handshake.hear(old, call, pool, now, app.new_id(), bool(slots and slots.free(old.set_key)))
+        if row and slots and node.disruption_slot and not old.disruption_slot:
+            writes.append(Write(rows.SLOTS, storage.encode(slots.taken(old.set_key)), row.etag))
         if node.report is not None and node.report is old.report:
             await heartbeats.record(app, name, node, handshake.heartbeat(pool) / 3)
     if node == old:
@@ -107,5 +107,8 @@ async def _look_for_stranger(app: App, name: str) -> None:
     """Any of the sets may hold it. The pass decides how often that is worth a listing."""
     address = (storage.POOLS, rows.partition(name), rows.STRANGER)
     mine = Hint(app.now())
-    if await storage.update(app.tables, app.random, address, Hint, lambda old: old or mine) is mine:
+    if (
+        await storage.update_or_replace(app.tables, app.random, address, Hint, lambda old: old or mine)
+        is mine
+    ):
         await wake(app, name)

@@ -78,13 +78,15 @@ async def _ask(source: Source, snapshot: PoolSnapshot) -> Demand:
         return await source.demand(list(snapshot.nodes.values()))
     except SourceError as error:
         return Demand(problem=str(error))
+    except storage.UnreadableData as error:
+        return Demand(problem=f"A row that the source keeps cannot be read ({error})")
 
 
 async def _others_are_silent(app: App, snapshot: PoolSnapshot) -> bool:
     """Whether another pool has fallen silent too, and none has been heard from since this one was."""
     names = [name for name in (await app.fleet.read(max_age=30)).pools if name != snapshot.name]
     addresses = ((storage.POOLS, rows.partition(name), rows.MEMORY) for name in names)
-    found = await asyncio.gather(*(storage.load_or_blank(app.tables, *each, PoolState) for each in addresses))
-    others = [stored.value for stored in found if stored and stored.value]
+    found = await asyncio.gather(*(storage.recall(app.tables, *each, PoolState) for each in addresses))
+    others = [memory for memory in found if memory]
     since = snapshot.memory.last_heard_at + liveness.MASS_SILENCE / 2
     return any(other.all_nodes_silent for other in others) and all(o.last_heard_at < since for o in others)

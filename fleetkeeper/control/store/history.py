@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from fleetkeeper.control.app import App
-from fleetkeeper.control.ports import ANY, MAX_TRANSACTION, Write
+from fleetkeeper.control.ports import ANY, MAX_TRANSACTION, Row, Write
 from fleetkeeper.control.store import rows, storage
 from fleetkeeper.core.model.status import Decision
 
@@ -62,7 +62,7 @@ async def record_audit(app: App, decision: Decision) -> None:
 async def read(app: App, pool: str, limit: int) -> list[Decision]:
     """Newest first."""
     found = await app.tables.query(storage.POOLS, rows.partition(pool), *storage.prefix(rows.HISTORY), limit)
-    return [d for row in found for d in reversed(storage.decode(row.text, Entry).decisions)][:limit]
+    return _newest_first(pool, found)[:limit]
 
 
 async def read_audit(app: App, start: str | None, limit: int) -> tuple[list[Decision], str | None]:
@@ -75,7 +75,18 @@ async def read_audit(app: App, start: str | None, limit: int) -> tuple[list[Deci
 async def since(app: App, pool: str, moment: float) -> list[Decision]:
     """Every decision stored from `moment` on, newest first."""
     found = await app.tables.query(storage.POOLS, rows.partition(pool), rows.HISTORY, _key(moment - 0.001))
-    return [d for row in found for d in reversed(storage.decode(row.text, Entry).decisions)]
+    return _newest_first(pool, found)
+
+
+def _newest_first(pool: str, found: list[Row]) -> list[Decision]:
+    """A damaged row is logged, and hides none of the others."""
+    decisions: list[Decision] = []
+    for row in found:
+        if entry := storage.opened_or_blank(row, Entry).value:
+            decisions += reversed(entry.decisions)
+        else:
+            log_line("damaged_row", pool=pool, row=row.key)
+    return decisions
 
 
 async def forget_before(app: App, pool: str, moment: float) -> None:

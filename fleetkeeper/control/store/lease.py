@@ -112,8 +112,8 @@ class Lease:
 
 
 async def rest_of(app: App, pool: str) -> float:
-    stored = await storage.load_or_blank(app.tables, storage.POOLS, rows.partition(pool), rows.LEASE, Term)
-    return stored.value.rest(app.now()) if stored and stored.value else 0
+    term = await storage.recall(app.tables, storage.POOLS, rows.partition(pool), rows.LEASE, Term)
+    return term.rest(app.now()) if term else 0
 
 
 @asynccontextmanager

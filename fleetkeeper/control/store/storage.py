@@ -147,6 +147,12 @@ async def load_or_blank(
     return opened_or_blank(row, kind) if row else None
 
 
+async def recall(tables: Tables, table: str, partition: str, key: str, kind: type[T]) -> T | None:
+    """What such a row holds, or None if it is missing or damaged."""
+    row = await tables.get(table, partition, key)
+    return opened_or_blank(row, kind).value if row else None
+
+
 def opened_or_blank(row: Row, kind: type[T]) -> Stored[T | None]:
     try:
         return Stored(decode(row.text, kind), row.etag)
@@ -199,6 +205,17 @@ async def update(
         return new
 
     return await retrying(rng, step)
+
+
+async def update_or_replace(
+    tables: Tables,
+    rng: random.Random,
+    address: tuple[str, str, str],
+    kind: type[T],
+    change: Callable[[T | None], T | None],
+) -> T | None:
+    """Like `update`, for a row that can be learnt again: `change` gets None for a damaged one."""
+    return await update(tables, rng, address, kind, change, load_or_blank)
 
 
 async def post(queues: Queues, queue: str, message: object, delay: float = 0) -> None:

@@ -22,8 +22,8 @@ async def record_tick(app: App, nodes: int) -> None:
 
 
 async def last_tick(app: App) -> str | None:
-    stored = await storage.load(app.tables, *_ADDRESS, LastTick)
-    return format_time(stored.value.at) if stored else None
+    last = await storage.recall(app.tables, *_ADDRESS, LastTick)
+    return format_time(last.at) if last else None
 
 
 async def fleet_size(app: App) -> int | None:
@@ -31,6 +31,6 @@ async def fleet_size(app: App) -> int | None:
     known = app.fleet_size
     if abs(app.now() - known.read_at) >= _SIZE_AGE:
         known.read_at = app.now()
-        stored = await storage.load_or_blank(app.tables, *_ADDRESS, LastTick)
-        known.nodes = stored.value.nodes if stored and stored.value else None
+        last = await storage.recall(app.tables, *_ADDRESS, LastTick)
+        known.nodes = last.nodes if last else None
     return known.nodes

@@ -87,7 +87,7 @@ class JobRows:
     async def record(self, job: Job, polled: bool = False) -> Job:
         """Returns what the row then holds."""
         app, address = self._app, rows.address(self._pool, f"{_PREFIX}{job.id}")
-        stored = await storage.update(
+        stored = await storage.update_or_replace(
             app.tables, app.random, address, Job, lambda old: after(old, job, polled)
         )
         return stored or job
@@ -95,16 +95,16 @@ class JobRows:
     async def drop(self, job: Job) -> None:
         """Delete the row, unless it has changed since `job` was read."""
         key = f"{_PREFIX}{job.id}"
-        stored = await storage.load(self._app.tables, *rows.address(self._pool, key), Job)
+        stored = await storage.load_or_blank(self._app.tables, *rows.address(self._pool, key), Job)
         if stored and stored.value == job:
             await self._delete([Write(key, None, stored.etag)])
 
     async def read(self) -> dict[int, Job]:
-        """By id. On the way, drops rows that are long done or no longer this pool's."""
+        """By id. On the way, drops rows that are damaged, long done or no longer this pool's."""
         jobs, expired = {}, []
         for row in await self._app.tables.query(*rows.pool_rows(self._pool), *storage.prefix(_PREFIX)):
-            job = storage.decode(row.text, Job)
-            if self._expired(job):
+            job = storage.opened_or_blank(row, Job).value
+            if job is None or self._expired(job):
                 expired.append(Write(row.key, None, row.etag))
             else:
                 jobs[job.id] = job

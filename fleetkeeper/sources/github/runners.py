@@ -42,10 +42,10 @@ class RunnerList:
         self._key = f"runners-{hashlib.sha256(api.runners_route.lower().encode()).hexdigest()[:16]}"
 
     async def recent(self) -> RunnerListing:
-        stored = await storage.load(self._app.tables, *self._partition, self._key, RunnerListing)
-        if stored is None or await self._spend(stored.value) or self._app.now() - stored.value.at > MAX_AGE:
+        last = await storage.recall(self._app.tables, *self._partition, self._key, RunnerListing)
+        if last is None or await self._spend(last) or self._app.now() - last.at > MAX_AGE:
             return await self.current()
-        return stored.value
+        return last
 
     async def current(self) -> RunnerListing:
         listing = RunnerListing(self._app.now(), await self._api.runners())
@@ -64,5 +64,7 @@ class RunnerList:
             granted = (until or 0) <= now + _BURST
             return max(until or 0, now) + cost if granted else None
 
-        await storage.update(app.tables, app.random, (*self._partition, f"{self._key}-spent"), float, spent)
+        await storage.update_or_replace(
+            app.tables, app.random, (*self._partition, f"{self._key}-spent"), float, spent
+        )
         return granted

@@ -97,8 +97,7 @@ async def sort_queue(
     members: Collection[str],
 ) -> SortedQueue:
     by_name, now = {agent.display_name: agent for agent in agents}, app.now()
-    stored = await storage.load(app.tables, *rows.address(pool_name, _KEY), QueueMemory)
-    before = stored.value if stored else QueueMemory()
+    before = await storage.recall(app.tables, *rows.address(pool_name, _KEY), QueueMemory) or QueueMemory()
     known, expressions = _reasons(queue, by_name, config, before)
     fit, ruled_out = PoolFit(config, by_name, members), dict[int, float]()
     ours, perhaps, others = list[Item](), list[Item](), list[Item]()

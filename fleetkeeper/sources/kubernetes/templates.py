@@ -55,8 +55,7 @@ class Template(NamedTuple):
 
 async def remembered(app: App, pool_name: str) -> dict[str, Measured]:
     """By VM size name in lower case."""
-    stored = await storage.load(app.tables, *address(pool_name, MEASURED_ROW), dict[str, Measured])
-    found = stored.value if stored else {}
+    found = await storage.recall(app.tables, *address(pool_name, MEASURED_ROW), dict[str, Measured]) or {}
     return {size: each for size, each in found.items() if app.now() - each.at < REMEMBERED_FOR}
 
 

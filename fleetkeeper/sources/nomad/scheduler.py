@@ -149,8 +149,7 @@ class NomadScheduler:
         return replace(memory, traits=constraints.traits(newest), seen_at=self._app.now() // 600 * 600)
 
     async def _memory(self, pool_name: str) -> Memory:
-        stored = await storage.load(self._app.tables, *rows.address(pool_name, _MEMORY), Memory)
-        return stored.value if stored else Memory()
+        return await storage.recall(self._app.tables, *rows.address(pool_name, _MEMORY), Memory) or Memory()
 
     async def _named(self, node: Node) -> list[Client]:
         """Oldest first. One listing serves a whole pass or action."""

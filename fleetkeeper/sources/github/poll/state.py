@@ -86,11 +86,12 @@ class RepositoryRows:
         repositories: dict[str, RepositoryState] = {}
         for row in await self._tables.query(*self._partition, *storage.prefix(_SHARD)):
             self._texts[row.key] = row.text
-            repositories |= storage.decode(row.text, RepositoryShard).repositories
+            if shard := storage.opened_or_blank(row, RepositoryShard).value:
+                repositories |= shard.repositories
         self._activity = await self._tables.query(*self._partition, *storage.prefix(_ACTIVITY))
         for row in self._activity:
             state = repositories.setdefault(row.key.removeprefix(_ACTIVITY), RepositoryState())
-            state.active_at = storage.decode(row.text, float)
+            state.active_at = storage.opened_or_blank(row, float).value or state.active_at
         return repositories
 
     async def write(self, repositories: Mapping[str, RepositoryState]) -> None:

@@ -23,8 +23,8 @@ async def poll_if_due(app: App, pool: str, organization: Organization, runners: 
     partition = shared_partition(config)
     pools = {name: c for name, c in organization.pools.items() if shared_partition(c) == partition}
     address = storage.SOURCES, partition, STATUS
-    stored, now = await storage.load(app.tables, *address, PollStatus), app.now()
-    last = stored.value if stored else PollStatus()
+    stored, now = await storage.load_or_blank(app.tables, *address, PollStatus), app.now()
+    last = (stored.value if stored else None) or PollStatus()
     interval = round_interval(min(c.poll_interval for c in pools.values()))
     if now < last.claimed_until or abs(now - last.at) < interval * (1 - EARLY):
         return _outcome(last, pool)

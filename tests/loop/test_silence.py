@@ -5,6 +5,7 @@ import pytest
 from fleetkeeper.control.checkin.check_in import check_in
 from fleetkeeper.core.errors import Ambiguous
 from fleetkeeper.core.model.handshake import CheckIn
+from fleetkeeper.simulator.cloud import Switches
 from tests.support.stories import Story
 from tests.support.world import pool, simulated
 
@@ -83,3 +84,19 @@ async def test_a_vm_that_someone_deletes_in_mid_boot_is_no_failure_of_its_model(
     world.cloud.delete(scale_set.vms[:1])
     await story.at(1200)
     assert story.decisions("failed") == [] and len(scale_set.running) == 1
+
+
+@simulated(switches=Switches(instance_ids_reused=True, vm_list_lag=60))
+async def test_after_an_outage_a_node_is_heard_again_before_its_instance_id_is_trusted(world):
+    scale_set = world.add_set("linux", vms=1, spot=True)
+    story = await Story(world, scale_set, demand="target", max_nodes=1).begin(1)
+    await story.order(scale_set.vms[0], "drain")
+    await story.at(100)
+    world.host.outage(400)
+    await story.order(scale_set.vms[0], None)
+    await story.want(0)
+    await story.at(495)
+    world.cloud.evict(scale_set.vms[0], notice=False, events=False)
+    world.cloud.resize(scale_set, 1)
+    await story.at(1200)
+    assert story.writes("delete")[0].at > scale_set.created[-1].created_at + 120

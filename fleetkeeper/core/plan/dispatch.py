@@ -91,7 +91,8 @@ def _within_reach(view: PoolView, scale_set: SetPlan, planned: Mapping[str, Node
     """The closed nodes that a new batch could take."""
     taken = {vm_id for intent in scale_set.intents if intent.kind != "grow" for vm_id in intent.nodes}
     closed = [n for old in scale_set.nodes if (n := planned.get(old.id, old)).closing and awaits_action(n)]
-    closed = [node for node in closed if node.id not in taken]
+    # A silent node may have gone, and its instance id passed to a VM that no listing shows yet.
+    closed = [n for n in closed if n.id not in taken and (n.id not in view.snapshot.silent or n.order)]
     if view.snapshot.scheduler_unreachable:
         closed = [node for node in closed if node.stopped]
     if scale_set.estimate.jammed:

@@ -46,6 +46,14 @@ async def test_a_parked_node_is_neither_replaced_nor_reported_as_broken(world):
     assert _kinds(story, 0) == ["deallocate"]
 
 
+@simulated(switches=Switches(vm_list_lag=60))
+async def test_park_for_counts_from_the_deallocation_and_not_from_the_listing_that_shows_it(world):
+    story = await _parked(world, world.add_set("linux", vms=1), park_for="30m")
+    await story.at(2000)
+    (parking,), (deletion,) = story.writes("deallocate"), story.writes("delete")
+    assert 1800 <= deletion.at - parking.operation.ended_at < 1830
+
+
 @simulated
 async def test_a_parked_node_is_deleted_after_park_for(world):
     scale_set = world.add_set("linux", vms=2)

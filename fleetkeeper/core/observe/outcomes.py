@@ -138,7 +138,8 @@ def _release_nodes(snapshot: PoolSnapshot, pool: Pool, key: str, now: float) -> 
         commitment, state = node.commitment, snapshot.sets[key]
         if commitment is None or commitment.intent not in log:
             continue
-        effect = commitments.effect(node, log[commitment.intent], state, pool, now)
+        write = log[commitment.intent]
+        effect = commitments.effect(node, write, state, pool, now)
         if effect == "ignored" and not state.backoff(now, commitment.kind):
             message = (
                 f"Azure accepted the {commitment.kind}, but {node.vm.name} is unchanged. Is it protected?"
@@ -147,12 +148,13 @@ def _release_nodes(snapshot: PoolSnapshot, pool: Pool, key: str, now: float) -> 
             snapshot.sets[key] = state.failed(commitment.kind, failure, now, pool.retry_interval)
             snapshot.note_change(pool, now, "failed", message, [node])
         if effect is not None:
-            snapshot.nodes[node.id] = _handed_back(node, effect, pool, now)
+            snapshot.nodes[node.id] = _handed_back(node, effect, write, pool, now)
 
 
-def _handed_back(node: Node, effect: commitments.Effect, pool: Pool, now: float) -> Node:
+def _handed_back(node: Node, effect: commitments.Effect, write: Intent, pool: Pool, now: float) -> Node:
     if effect == "parked":
-        return replace(apply(node, Park(now)), was_parked=True, evicted_at=None, maintenance=False)
+        parked = apply(node, Park(write.ended_at or now))
+        return replace(parked, was_parked=True, evicted_at=None, maintenance=False)
     if effect == "started":
         return started(node, now)
     reimaged, node = node.phase == "reimaging", released(node)

@@ -100,9 +100,10 @@ class _Composer(yaml.composer.Composer, yaml.CBaseLoader):
         if self._level > MAX_DEPTH:
             raise Malformed(line_of(event), TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):
-            if self.anchors.get(event.anchor) not in self._sizes:
+            anchored = self.anchors.get(event.anchor or "")
+            if anchored is None or anchored not in self._sizes:
                 raise Malformed(line_of(event), "this *alias has no complete &anchor before it")
-            self._count(self._sizes[self.anchors[event.anchor]], event)
+            self._count(self._sizes[anchored], event)
             return super().compose_node(parent, index)
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             raise Malformed(line_of(event), "YAML tags are not supported; quote a value that starts with !")

@@ -123,3 +123,17 @@ async def test_a_set_that_can_free_no_model_says_so_under_busy_always_too(world)
     world.cloud.deallocate(flex.vms[0])
     story = await Story(world, flex, demand="target", busy="always").begin(6, settle=600)
     assert "az vm delete" in (await story.why())["cannot_upgrade"].help
+
+
+@simulated(switches=Switches(flexible_upgrades=False, reimage_applies_model=True))
+async def test_a_node_that_a_reimage_left_on_a_bad_image_is_reimaged_again_without_an_upgrade(world):
+    flex = world.add_set("flex", vms=2, flexible=True)
+    story = await Story(world, flex, demand="external", max_jobs=1, max_unavailable=2).begin(settle=300)
+    world.cloud.change_model(flex, broken="silent")
+    await world.run_for(600)
+    story.ci.submit(1, 60)
+    await world.wait_for(lambda: story.writes("reimage"), by=1500)
+    await world.run_for(300)
+    world.cloud.change_model(flex)
+    await world.run_for(2400)
+    assert [world.guests.on(vm) is not None for vm in flex.vms] == [True, True]

@@ -198,7 +198,8 @@ def _need(view: PoolView, node: Node, can_upgrade: bool) -> Reason | None:
     pinned = node.stale and not can_upgrade
     if pinned and view.pool.owns_size:
         return "cannot_upgrade"
-    if node.partly_reimaged or (node.stale and not pinned):
+    # Even with no upgrade to be had, a new disk is the one hope of a node that did not boot.
+    if node.partly_reimaged or (node.stale and (can_upgrade or isinstance(node.health, BootFailed))):
         return "stale_model"
     max_age = view.pool.max_age
     return "max_age" if max_age is not None and not pinned and view.now - node.born_at >= max_age else None

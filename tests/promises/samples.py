@@ -24,6 +24,7 @@ _SCALARS = {
     types.FloatType: 7.5,
     types.StrType: "text",
     types.BytesType: "AQID",
+    types.RawType: "any JSON",
 }
 
 
@@ -86,6 +87,8 @@ def _plain(value):
         return {str(key): _plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [_plain(each) for each in value]
+    if isinstance(value, msgspec.Raw):
+        return json.loads(bytes(value))
     return msgspec.to_builtins(value)
 
 

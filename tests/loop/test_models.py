@@ -363,3 +363,20 @@ async def test_an_upgrade_counts_though_its_reimage_is_called_off_and_the_next_c
     await world.run_for(600)
     models = (await story.status()).scale_sets["linux"].models
     assert models.at_least <= scale_set.models_in_use == models.at_most == 3
+
+
+@pytest.mark.parametrize("change_after", [30, 40, 50])
+@simulated(switches=Switches(vm_list_lag=60, profile_time="moves"))
+async def test_a_reimage_that_shows_just_after_a_change_does_not_pass_for_a_new_vm(world, change_after):
+    scale_set = world.add_set("linux", vms=2)
+    story = await Story(world, scale_set, demand="target", busy="never", resync_interval="10s").begin(2)
+    await story.order(scale_set.vms[0], "reimage")
+    await world.wait_for(lambda: story.writes("reimage"), by=600)
+    await world.run_for(Timings().reimage)
+    await story.want(2, mode="observe")
+    await world.run_for(change_after)
+    world.cloud.change_model(scale_set)
+    await world.run_for(600)
+    models = (await story.status()).scale_sets["linux"].models
+    assert (models.at_least, scale_set.models_in_use, models.at_most) == (2, 2, 2)
+    assert len(story.decisions("model")) == 1

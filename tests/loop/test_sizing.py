@@ -139,6 +139,23 @@ async def test_what_was_granted_is_kept_and_the_rest_moves_back_later(world):
 
 
 @simulated
+async def test_a_reimage_does_not_show_that_a_set_is_back_in_stock(world):
+    spot, regular = world.add_set("spot", vms=1, spot=True), world.add_set("regular")
+    world.cloud.stock_out(spot, room=0)
+    story = await Story(world, spot, regular, demand="target", busy="never").begin(2, settle=200)
+    await story.want(1)
+    await story.at(600)
+    await story.order(spot.vms[0], "reimage")
+    await story.at(900)
+    await story.want(2, mode="observe")
+    world.cloud.resize(regular, 1)
+    await story.at(1200)
+    await story.want(5, mode="manage")
+    await story.at(1210)
+    assert (len(story.writes("reimage", to=spot)), regular.capacity) == (1, 4)
+
+
+@simulated
 async def test_a_pool_at_its_ceiling_gives_its_next_vm_to_the_set_that_had_failed(world):
     spot, regular = world.add_set("spot", spot=True), world.add_set("regular")
     world.cloud.stock_out(spot)

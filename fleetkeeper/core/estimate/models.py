@@ -63,7 +63,7 @@ def _model_of_current(
     latest = history.latest
     if now - latest.at >= READ_LAG or len(history.entries) < 2:
         return latest.id
-    if node.born_at >= latest.at or _target(upgrade, vm, history) == latest.id:
+    if node.created_at >= latest.at or _target(upgrade, vm, history) == latest.id:
         return latest.id
     if node.model is not None and not node.stale:
         return node.model
@@ -71,7 +71,7 @@ def _model_of_current(
     if latest.inferred or node.model == before.id:
         return latest.id
     # After two changes in quick succession, the listing may be older than either.
-    may_be_older = len(history.entries) > 2 and before.at > max(node.born_at, now - READ_LAG)
+    may_be_older = len(history.entries) > 2 and before.at > max(node.created_at, now - READ_LAG)
     return None if may_be_older and node.model is None else before.id
 
 

@@ -142,7 +142,7 @@ def _capacity_agrees(listed: Sequence[Node], state: SetState, log: Sequence[Inte
     """
 
     def counts(node: Node) -> bool:
-        just_made = node.origin is None and now - (node.vm.created_at or node.born_at) < writes.READ_LAG
+        just_made = node.origin is None and now - node.created_at < writes.READ_LAG
         just_taken = node.taken_at is not None and now >= node.taken_at and not node.stopped
         return (
             node.phase != "deleting"

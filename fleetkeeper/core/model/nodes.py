@@ -251,6 +251,11 @@ class Node(Struct, frozen=True, kw_only=True, dict=True):
     def id(self) -> str:
         return self.vm.vm_id
 
+    @property
+    def created_at(self) -> float:
+        """When Azure allocated it and gave it its first model. Unlike `born_at`, a reimage leaves it be."""
+        return min(self.born_at, self.vm.created_at or self.born_at)
+
     @cached_property
     def names(self) -> set[str]:
         """What it may call itself besides its vmId, in lower case."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from fleetkeeper.core.durations import CLOCK_SKEW
 from fleetkeeper.core.model.nodes import Node
 from fleetkeeper.core.plan.limits import Limits
 from fleetkeeper.core.plan.packing import Backlog
@@ -102,7 +103,8 @@ class Allocator:
             return False
         if self.limits.of_pool(scale_set).nodes <= 1:
             return False  # With no room for a VM on trial, the next that is needed has to be the one.
-        tries = [n.born_at for n in scale_set.nodes if n.born_at >= backoff.retry_at - 5 and not n.stopped]
+        since = backoff.retry_at - CLOCK_SKEW
+        tries = [n.created_at for n in scale_set.nodes if n.created_at >= since and not n.stopped]
         if not tries:
             return True
         granted_at = min(tries) + backoff.took * 1.25 + 5

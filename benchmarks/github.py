@@ -26,6 +26,7 @@ from yarl import URL
 
 from benchmarks.github_server import OWNER, GitHubServer
 from fleetkeeper import assembly
+from fleetkeeper.control.app import App
 from fleetkeeper.control.operator.configure import apply_config
 from fleetkeeper.core.config import Config
 from fleetkeeper.core.model.cloud import Vm
@@ -105,7 +106,11 @@ class Organization:
             f"GitHub answered {method} {route}",
         )
 
+    async def wake(self, _: App, pool: str) -> None:
+        self.woken[pool].set()
+
     async def passes(self, pool: str) -> None:
+        """Only the part of a pass that asks GitHub. No Azure is played here."""
         while True:
             await self.woken[pool].wait()
             self.woken[pool].clear()
@@ -165,8 +170,7 @@ class Organization:
         }
         body = json.dumps(event).encode()
         signature = "sha256=" + hmac.new(b"secret", body, hashlib.sha256).hexdigest()
-        for pool in await webhook.receive(self.app, "workflow_job", signature, body):
-            self.woken[pool].set()
+        await webhook.receive(self.app, "workflow_job", signature, body)
         return True
 
 
@@ -184,7 +188,10 @@ async def measure(workload: Workload) -> None:
     await apply_config(organization.app, organization.config)
     work = [organization.ticks(), *map(organization.passes, POOLS)]
     work += [organization.runs() for _ in range(ACTIVE_RUNS)]
-    with patch.object(Api, "_exchange", organization.exchange):
+    with (
+        patch.object(Api, "_exchange", organization.exchange),
+        patch.multiple(webhook, hurry=organization.wake, wake=organization.wake),
+    ):
         tasks = [asyncio.create_task(each) for each in work]
         failed, _ = await asyncio.wait(tasks, timeout=WARM_UP + MEASURED, return_when=asyncio.FIRST_EXCEPTION)
         for task in tasks:

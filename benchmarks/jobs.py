@@ -133,22 +133,22 @@ async def workdir_downloads(megabytes: int = 100, tasks: int = 1000, nodes: int 
 
 
 async def _peak(invocation: Callable[[], Awaitable[object]]) -> float:
-    peaks = []
+    samples = []
     for _ in range(_SAMPLES):
         gc.collect()
         tracemalloc.start()
         await invocation()
-        peaks.append(tracemalloc.get_traced_memory()[1])
+        samples.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    return statistics.median(peaks) / 1024
+    return statistics.median(samples) / 1024
 
 
-async def _peaks(tasks: int) -> dict[str, float]:
+async def peaks(tasks: int) -> dict[str, float]:
     """KiB that each kind of invocation allocates at its peak, alone, with half of the job done."""
     async with World() as world:
         app, workers = world.app, world.add_set("workers", 1, size="Standard_D32s_v5")
         await world.configure(batch=_pool(workers))
-        await world.run_for(5)
+        await world.run_for(60)
         world.host.outage(86400)
         vm_id, sequence = workers.vms[0].vm_id, count()
         token = await tokens.join(app, "batch", vm_id, await tokens.new_join_token(app, "batch"))
@@ -184,7 +184,7 @@ def main() -> None:
     print(f"For jobs of {SIZES[0]:,} and {SIZES[1]:,} tasks:")
     small, large = (run_virtual(_requests_per_task(tasks)) for tasks in SIZES)
     print(f"  Storage requests per task: {small:.1f} and {large:.1f}, {_verdict(small, large, FLAT)}")
-    before, after = (run_virtual(_peaks(tasks)) for tasks in SIZES)
+    before, after = (run_virtual(peaks(tasks)) for tasks in SIZES)
     for name, small in before.items():
         print(
             f"  Memory, {name}: {small:.0f} and {after[name]:.0f} KiB, {_verdict(small, after[name], FLAT)}"

@@ -38,6 +38,8 @@ async def fleet(tmp_path):
             yield github, api, (github.token, token)
             print(agents.log(linux.vms[0]))
             agents.kill(linux.vms[0])
+    for file in tmp_path.glob("run.sh.up-*"):  # A runner outlives its agent.
+        file.unlink()
 
 
 async def test_the_agent_runs_a_fresh_runner_for_each_job_and_none_while_it_is_closed(fleet, tmp_path):

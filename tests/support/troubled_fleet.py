@@ -95,12 +95,13 @@ async def story(world):
         cloud.evict(vm)
     await world.run_until(2900)
     assert all(job.finished_at for job in rush)
-    cloud.stock_out(sets["linux"])
-    cis["linux"].sustain(6, lambda: 1200)
     for vm in sets["windows"].vms[:8]:
         cis["windows"].workers[vm].cut_off = True
+    await world.run_until(3200)  # Late, so that the error is still live at the end.
+    cloud.stock_out(sets["linux"])
+    cis["linux"].sustain(6, lambda: 1200)
     await world.run_until(3300)
-    await orders.give(app, "linux", regular.running[0].name, "hold")
+    await orders.give(app, "linux", regular.vms[0].name, "hold")
     cis["linux"].sustain(4, lambda: 1200)
     cis["arm"].submit(3, cpus=64)
     jobs = await _run_jobs(world, workers.vms[0])

@@ -95,6 +95,7 @@ def delivered(*deliveries):
             except Refused as error:
                 refusals.append(error)
         jobs = await JobRows(app, "ci", await Organization.of(app, "ci", config.pools["ci"].demand)).read()
+        await assembly.close(app)
         return refusals, {job.id: job.stage for job in jobs.values()}
 
     return run_virtual(main())

@@ -1,4 +1,4 @@
-"""Counts in sentences that people read."""
+"""Counts and money in sentences that people read."""
 
 import re
 
@@ -13,3 +13,10 @@ def counted(count: int, phrase: str) -> str:
         return one if count == 1 else several
 
     return f"{count} {_CHOICE.sub(choose, phrase)}"
+
+
+def money(amount: float, currency: str) -> str:
+    """Write an amount as `1,250.00 USD`. An amount under 0.10 keeps up to four decimals, as in `0.0125 USD`."""
+    is_small = abs(amount) < 0.1 and round(amount, 4) != round(amount, 2)
+    figure = f"{amount:.4f}".rstrip("0") if is_small else f"{amount:,.2f}"
+    return f"{figure} {currency}"

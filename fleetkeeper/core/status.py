@@ -86,6 +86,8 @@ class SetStatus(Struct, frozen=True, kw_only=True):
     """The latest model is bad, and its rollout has stopped."""
     listed_at: str | None = None
     orders: tuple[StandingOrder, ...] = ()
+    latest_change: str = ""
+    """What the `stale` nodes lack, such as `image 1.0.3 -> 1.0.4`. This is empty if it is not known."""
 
 
 class Explanation(Struct, frozen=True, kw_only=True):
@@ -94,9 +96,19 @@ class Explanation(Struct, frozen=True, kw_only=True):
     code: str
     """A code for programs to read, such as max_nodes, quota, backoff, source or busy_always."""
     text: str
+    """The cause."""
     scale_set: str | None = None
     next_try: str | None = None
     help: str | None = None
+    """What to do about it, or why nothing needs doing."""
+    command: str | None = None
+    """The command that mends the trouble, or that shows more about it."""
+    label: str = ""
+    """A heading of a few words."""
+    severity: Severity | None = None
+    """This is `critical` or `warning` for a warning, and None for a note on something routine."""
+    needs_person: bool = False
+    """Whether the trouble lasts until a person acts."""
 
 
 class Sample(Struct, frozen=True, array_like=True):
@@ -148,6 +160,10 @@ class Intervention(Struct, frozen=True, kw_only=True):
     """When the intervention lapses, or None if it lasts until it is lifted or carried out."""
     undo: str
     """The command that lifts the intervention."""
+    by: str | None = None
+    """Who paused the pool. `text` says this too, and gives `reason` and `since`."""
+    reason: str | None = None
+    since: str | None = None
 
 
 class ForecastStatus(Struct, frozen=True, kw_only=True):
@@ -183,6 +199,8 @@ class PoolStatus(Struct, frozen=True, kw_only=True):
     evictions: int = 0
     """How many VMs have been evicted since the pool was first configured."""
     hourly_cost: float | None = None
+    currency: str = "USD"
+    """The currency of the pool's costs, and of its scale sets' costs."""
     reason: str = ""
     """One plain sentence on why work waits, or that none does."""
     next_try: str | None = None
@@ -193,6 +211,14 @@ class PoolStatus(Struct, frozen=True, kw_only=True):
     condition: Condition = Condition("unknown", "passive", "Unknown")
     """Like `paused` and `in_force`, this is worked out when the status is read, and not by a pass."""
     in_force: tuple[Intervention, ...] = ()
+    warnings: tuple[Explanation, ...] = ()
+    """Everything that is wrong, worst first. This includes each entry of `why` that has a severity."""
+    needs_person: bool = False
+    """Whether any of the warnings lasts until a person acts."""
+    work_noun: str = "job"
+    """What this pool's users call one piece of work: job, pod or task."""
+    serves: str = ""
+    """The pool's `demand` in a reader's words, such as `GitHub Actions jobs`."""
 
 
 class QuotaStatus(Struct, frozen=True, kw_only=True):
@@ -204,6 +230,44 @@ class QuotaStatus(Struct, frozen=True, kw_only=True):
     unit: str
     """The unit is `vcpus`, or `nodes` for a limit that was found by trial."""
     next_probe: str | None = None
+    guessed: bool = False
+    """Azure gave no figures, so `limit` is only as many nodes as it has allowed so far."""
+
+
+class FleetTotals(Struct, frozen=True, kw_only=True):
+    """Sums over pools. A spare node in one pool makes up for no missing node in another."""
+
+    wanted: int = 0
+    ready: int = 0
+    """Ready nodes that their own pool wants. `ready` and `missing` add up to `wanted`."""
+    missing: int = 0
+    """Nodes that are wanted and not ready, whether or not they are on the way."""
+    short: int = 0
+    """Nodes that are wanted, and are neither there nor on the way."""
+    spare: int = 0
+    """Ready nodes beyond what their own pool wants."""
+    busy: int = 0
+    upcoming: int = 0
+    waiting: dict[str, int] = {}
+    """How much work waits, by `PoolStatus.work_noun`."""
+    hourly_cost: dict[str, float] = {}
+    """The cost of the pools that have prices, by currency."""
+    unpriced_pools: int = 0
+    text: str = ""
+    """These figures in sentences."""
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    """Whether the fleet is healthy. `fleetkeeper status` and the dashboard both open with this."""
+
+    severity: Severity = "passive"
+    text: str = ""
+    """How many pools need someone, and which is the worst. With no pool to show, this says why."""
+    need_person: tuple[str, ...] = ()
+    """The names of the pools that need someone, worst first."""
+    worst: str | None = None
+    """The pool to look at first, or None if no pool has a warning."""
+    totals: FleetTotals = FleetTotals()
 
 
 class Status(Struct, frozen=True, kw_only=True):
@@ -213,3 +277,6 @@ class Status(Struct, frozen=True, kw_only=True):
     version: str = ""
     last_tick_at: str | None = None
     """When the timer last ran to its end, or None before the first time."""
+    verdict: Verdict = Verdict()
+    limited_to: tuple[str, ...] | None = None
+    """The only pools that the caller may see, or None if the caller may see them all."""

@@ -30,6 +30,7 @@ def with_pool_draining(pool: Pool) -> Pool:
         "spare_nodes": 0,
         "schedules": (),
         "forecast": None,
+        "warm_budget": None,
     }
     if pool.demand.type == "target":
         sizes["demand"] = TargetDemand(type="target", nodes=0)

@@ -23,7 +23,7 @@ from fleetkeeper.config.fields import (
 from fleetkeeper.config.permissions import Permissions, permissions_of
 from fleetkeeper.config.schedules import Schedule
 from fleetkeeper.config.set_ids import SetRef, parse_set_id
-from fleetkeeper.config.share import ShareOrOff
+from fleetkeeper.config.share import BudgetOrOff, ShareOrOff
 from fleetkeeper.config.tags import Tags
 
 Mode = Literal["observe", "grow", "manage"]
@@ -79,6 +79,9 @@ class Pool(Section):
     spare_nodes: Count = Field(0, description="Idle nodes kept ready beyond the demand.")
     forecast: ShareOrOff = Field(
         None, description="Keep the spares that cover this share of rises in demand."
+    )
+    warm_budget: BudgetOrOff = Field(
+        None, description="What being ready may cost, as a share of the jobs' cost on regular VMs."
     )
     schedules: tuple[Schedule, ...] = Field((), max_length=50, description="The first that applies wins.")
     max_hourly_cost: Amount | None = None
@@ -145,6 +148,10 @@ class Pool(Section):
             raise ValueError("park_for: needs nodes that report, and a demand other than external")
         if self.forecast is not None and kind in ("external", "target"):
             raise ValueError(f"forecast: needs a demand that rises with work, which {kind} does not")
+        if self.warm_budget is not None and kind in ("external", "target"):
+            raise ValueError(f"warm_budget: needs a demand that rises with work, which {kind} does not")
+        if self.warm_budget is not None and not self.reports:
+            raise ValueError("warm_budget: needs nodes that report; set busy: check-in")
         if self.canary == "job" and not self.reports:
             raise ValueError("canary: job needs nodes that report; set busy: check-in")
         labels = [s.label.lower() for s in self.scale_sets]
@@ -194,6 +201,11 @@ class Pool(Section):
     @property
     def owns_size(self) -> bool:
         return self.demand.type != "external"
+
+    @property
+    def learns_spares(self) -> bool:
+        """Whether the pool works out from its own past how many spares to hold."""
+        return self.forecast is not None or self.warm_budget is not None
 
     @property
     def permissions(self) -> Permissions:

@@ -1,30 +1,40 @@
 """A share such as `80%`, or `off`. Inside the app it is a fraction, or None."""
 
 import re
+from functools import partial
 from typing import Annotated
 
 from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
 
-_SHARE = re.compile(r"(\d{1,2}(?:\.\d)?) *%", re.ASCII)
+RECOMMENDED_WARM_BUDGET = "80%"
+"""The `warm_budget` of the pools that `fleetkeeper github connect` writes."""
+
+_SHARE = re.compile(r"(\d{1,4}(?:\.\d)?) *%", re.ASCII)
 
 
 def format_share(share: float | None) -> str:
     return "off" if share is None else f"{share * 100:g}%"
 
 
-def _share_or_off(value: object) -> float | None:
+def _share_or_off(value: object, largest_percent: float) -> float | None:
     # Some YAML writers turn `off` into false.
     if value is None or value is False or str(value).strip().lower() == "off":
         return None
     match = _SHARE.fullmatch(str(value).strip())
-    if not match or float(match[1]) < 1:
-        raise ValueError("expected off, or a share from 1% to 99.9%, such as 80%")
+    if not match or not 1 <= float(match[1]) <= largest_percent:
+        raise ValueError(f"expected off, or a share from 1% to {largest_percent:g}%, such as 80%")
     return round(float(match[1]) / 100, 3)
 
 
 ShareOrOff = Annotated[
     float | None,
-    BeforeValidator(_share_or_off),
+    BeforeValidator(partial(_share_or_off, largest_percent=99.9)),
     PlainSerializer(format_share),
     WithJsonSchema({"type": "string", "pattern": r"^(off|\d{1,2}(\.\d)?%)$"}),
+]
+BudgetOrOff = Annotated[
+    float | None,
+    BeforeValidator(partial(_share_or_off, largest_percent=1000)),
+    PlainSerializer(format_share),
+    WithJsonSchema({"type": "string", "pattern": r"^(off|\d{1,4}(\.\d)?%)$"}),
 ]

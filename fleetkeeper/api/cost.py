@@ -26,7 +26,7 @@ async def cost(
     pool: str | None = None,
     tag: Text | None = None,
 ) -> CostReport:
-    """VM-hours, cost, idle and spot shares and waits, by any of day, month, pool, tag:NAME and tags."""
+    """VM-hours, cost, idle and spot shares and waits, by day, month, pool, repository, tag:NAME or tags."""
     return await read(
         call.app, start=start, end=end, days=days, by=by, pool=pool, tag=tag, covers=call.caller.covers
     )

@@ -2,7 +2,7 @@
 
 import csv
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Annotated
 
@@ -13,10 +13,15 @@ from fleetkeeper.cli.client import connect
 from fleetkeeper.cli.moments import span
 from fleetkeeper.cli.output import AsJson, emit_json, say, spreadsheet_text, styled, table
 from fleetkeeper.common.errors import Refused
+from fleetkeeper.common.wording import money
 from fleetkeeper.cost.report import DEFAULT_DAYS, TAG, CostReport, Figures
 
 _DAY = ["%Y-%m-%d", "%Y/%m/%d"]
 _COLUMNS = (">vm-hours", ">parked", ">cost", ">idle", ">spot", ">jobs", ">mean wait")
+_BY_REPOSITORY = (
+    "Each day's cost of a GitHub pool, idle time included, is shared by how long each repository's jobs ran. "
+    "The row with a dash holds other pools, and days without a job."
+)
 
 
 def cost(
@@ -25,7 +30,10 @@ def cost(
     ] = None,
     by: Annotated[
         list[str] | None,
-        typer.Option(help="day, month, pool, tag:NAME or tags; several with commas.", show_default="pool"),
+        typer.Option(
+            help="day, month, pool, repository, tag:NAME or tags. Join several with commas.",
+            show_default="pool",
+        ),
     ] = None,
     days: Annotated[
         int | None, typer.Option(min=1, help="How many, up to the last.", show_default=str(DEFAULT_DAYS))
@@ -42,7 +50,7 @@ def cost(
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show VM-hours, cost, idle and spot shares and waits, by day, pool or tag."""
+    """Show VM-hours, cost, idle and spot shares and waits, by day, pool, repository or tag."""
     if as_csv and as_json:
         raise Refused("Give --csv or --json, not both.")
     report = connect().cost(
@@ -71,22 +79,30 @@ def _render(report: CostReport) -> None:
     if not report.rows:
         say(f"Nothing is recorded from {period}.")
         return
-    rows: list[list[object]] = [[*row.group.values(), *_cells(row)] for row in report.rows]
+    rows: list[list[object]] = [[*row.group.values(), *_cells(row, _cost_of(row))] for row in report.rows]
     if len(rows) > 1:
-        rows.append([styled("total", "bold"), *[""] * (len(report.by) - 1), *_cells(report.total)])
+        total = _cells(report.total, report.costs)
+        rows.append([styled("total", "bold"), *[""] * (len(report.by) - 1), *total])
     table([*(name.removeprefix(TAG) for name in report.by), *_COLUMNS], rows)
     say()
-    say(f"{period}, at the prices in the configuration.", style="dim")
+    say(f"{period}, at the prices of the time.", style="dim")
+    if "repository" in report.by:
+        say(_BY_REPOSITORY, style="dim")
     for line in _caveats(report.total):
         say(line, style="yellow")
 
 
-def _cells(figures: Figures) -> list[str | None]:
+def _cost_of(row: Figures) -> dict[str, float]:
+    return {row.currency: row.cost or 0} if row.currency else {}
+
+
+def _cells(figures: Figures, costs: Mapping[str, float]) -> list[str | None]:
     estimated, partial = "~" if figures.estimated_hours else "", ">" if figures.unpriced_hours else ""
+    amounts = " + ".join(money(amount, currency) for currency, amount in costs.items())
     return [
         f"{estimated}{figures.vm_hours:,.1f}",
         f"{figures.parked_hours:,.1f}" if figures.parked_hours else None,
-        None if figures.cost is None else f"{partial}{figures.cost:,.2f}",
+        f"{partial}{amounts}" if amounts else None,
         None if figures.idle_share is None else f"{figures.idle_share:.0%}",
         None if figures.spot_share is None else f"{figures.spot_share:.0%}",
         None if figures.jobs is None else f"{figures.jobs:,}",

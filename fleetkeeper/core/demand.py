@@ -89,6 +89,17 @@ class Unmatched(Struct, frozen=True):
     """A sentence for `why`, with the work's labels and the nearest pool."""
 
 
+class JobRun(Struct, frozen=True, gc=False):
+    """A repository's job that runs on one of the pool's VMs, or lately did."""
+
+    repository: str
+    """The repository as `owner/name`, in lower case."""
+    started_at: float
+    ended_at: float | None
+    waited: float
+    """The seconds for which the job waited before it started."""
+
+
 class Demand(Struct, frozen=True, omit_defaults=True, kw_only=True):
     waiting: tuple[Work, ...] = ()
     waiting_since: float | None = None
@@ -110,6 +121,8 @@ class Demand(Struct, frozen=True, omit_defaults=True, kw_only=True):
     failing_workers: dict[str, str] = {}
     """For the vmId of each node whose worker exits without working, a sentence that says how."""
     unmatched: tuple[Unmatched, ...] = ()
+    runs: tuple[JobRun, ...] = ()
+    """Cost is shared among repositories by these. Planning does not read them."""
     problem: str | None = None
     """Why the source cannot be trusted now. The pool then holds its size and no running node is disturbed."""
     remarks: tuple[str, ...] = ()

@@ -5,22 +5,26 @@ That time counts at the prices and under the tags of the last pass, because a ch
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
 from msgspec.structs import replace
 
 from fleetkeeper.config import Pool
+from fleetkeeper.core.demand import JobRun
 from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.sets import SetState
 from fleetkeeper.core.snapshot import PoolSnapshot
 from fleetkeeper.cost.records import DAY, Meter, Prices, Tally, Used, day_of
+from fleetkeeper.cost.repositories import with_runs
 from fleetkeeper.cost.spells import Interval, Spell, spells, unwatched_sets
 
 LONGEST_GAP = 31 * DAY
 """Of a longer time without a pass, only this much is estimated."""
 _MOST_CLOSED = 40
 """Keeps the meter within one row, however long the archive cannot be written."""
+_MOST_CLOSED_WITH_REPOSITORIES = 7
+"""For the same reason, only this many of the latest closed tallies keep their repositories."""
 _CLOCK_AHEAD = 3600.0
 """After a pass whose clock was ahead by less, counting waits for that time to come, so none counts twice."""
 
@@ -31,6 +35,7 @@ def metered(
     sets: Mapping[str, SetState],
     snapshot: PoolSnapshot,
     pool: Pool,
+    currency: str,
     now: float,
 ) -> Meter:
     """`before` and `sets` are the rows as the pass loaded them, and `snapshot` is what it has observed."""
@@ -38,10 +43,12 @@ def metered(
         past = [tally for tally in (*meter.closed, meter.open) if tally.began_at < now] if meter else []
         meter = Meter(at=now, open=Tally(pool=snapshot.name, began_at=now), closed=tuple(past))
     else:
-        meter = advanced(meter, before, snapshot.nodes, sets, now)
-    if (meter.open.pool, meter.open.tags) != (snapshot.name, pool.tags):
+        meter = advanced(meter, before, snapshot.nodes, sets, now, snapshot.demand.runs)
+    if (meter.open.pool, meter.open.tags, meter.open.currency) != (snapshot.name, pool.tags, currency):
         meter = _with_new_tally(meter, meter.at)
-        meter = replace(meter, open=replace(meter.open, pool=snapshot.name, tags=pool.tags))
+        meter = replace(
+            meter, open=replace(meter.open, pool=snapshot.name, tags=pool.tags, currency=currency)
+        )
     knows_waits = pool.demand.type not in ("external", "target") and (
         pool.reports or pool.demand.type != "queue"  # A queue's length includes the work that has begun.
     )
@@ -63,6 +70,7 @@ def advanced(
     after: Mapping[str, Node],
     sets: Mapping[str, SetState],
     now: float,
+    runs: Sequence[JobRun] = (),
 ) -> Meter:
     """The meter with its tallies brought up to `now`."""
     now = max(now, meter.at)
@@ -79,7 +87,12 @@ def advanced(
         earliest = -math.inf if start == interval.start == meter.at else start
         used = _of_vms(found, earliest, end, meter.prices, sets, unwatched)
         used = _with_work(used, meter, busy * share, jobs * share, end - start)
-        tally = replace(meter.open, used=meter.open.used + used, version=meter.open.version + 1)
+        tally = replace(
+            meter.open,
+            used=meter.open.used + used,
+            repositories=with_runs(meter.open.repositories, runs, start, end),
+            version=meter.open.version + 1,
+        )
         meter = replace(meter, open=tally)
     return replace(meter, at=now)
 
@@ -87,8 +100,10 @@ def advanced(
 def _with_new_tally(meter: Meter, at: float) -> Meter:
     old = meter.open
     closed = meter.closed if old.used == Used() else (*meter.closed, old)[-_MOST_CLOSED:]
+    older = (replace(tally, repositories={}) for tally in closed[:-_MOST_CLOSED_WITH_REPOSITORIES])
+    closed = (*older, *closed[-_MOST_CLOSED_WITH_REPOSITORIES:])
     # Two tallies of one pool must not begin in the same millisecond, or they would share a row.
-    new = Tally(pool=old.pool, began_at=max(at, old.began_at + 0.002), tags=old.tags)
+    new = Tally(pool=old.pool, began_at=max(at, old.began_at + 0.002), tags=old.tags, currency=old.currency)
     return replace(meter, open=new, closed=closed)
 
 

@@ -37,8 +37,16 @@ class Used(Struct, frozen=True, omit_defaults=True, gc=False):
         return Used(*map(add, astuple(self), astuple(other)))
 
 
+class RepositoryUse(Struct, frozen=True, array_like=True, gc=False):
+    """What one repository's jobs amounted to. Times are in seconds."""
+
+    busy: float = 0
+    jobs: int = 0
+    waited: float = 0
+
+
 class Tally(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    """What one pool used in one day (UTC) under one set of tags.
+    """What one pool used in one day (UTC) under one set of tags, and in one currency.
 
     It holds totals and not increments, so storing it twice counts nothing twice.
     """
@@ -47,7 +55,10 @@ class Tally(Struct, frozen=True, omit_defaults=True, kw_only=True):
     began_at: float
     """With `pool`, its identity."""
     tags: dict[str, str] = {}
+    currency: str = ""
+    """This is empty in a tally from before currencies were stored. Its prices were typed by the user."""
     used: Used = Used()
+    repositories: dict[str, RepositoryUse] = {}
     version: int = 0
     """Of two copies, the higher is the later, whatever the clocks said."""
 

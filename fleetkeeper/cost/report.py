@@ -1,7 +1,7 @@
-"""Sums tallies up by day, month, pool and tag. `CostReport` is also the JSON of `GET /cost`."""
+"""Sums tallies up by day, month, pool, repository and tag. `CostReport` is also the JSON of `GET /cost`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from typing import Any
 
@@ -10,14 +10,18 @@ from msgspec import Struct
 from fleetkeeper.common.errors import Refused
 from fleetkeeper.config.tags import tag_value
 from fleetkeeper.cost.records import Tally, Used
+from fleetkeeper.cost.repositories import by_repository
 
 KEPT_DAYS = 430
 """Thirteen whole months, and the month under way."""
 DEFAULT_DAYS = 30
 TAG = "tag:"
-_PLAIN_GROUPS = ("month", "day", "pool")
+_PLAIN_GROUPS = ("month", "day", "pool", "repository")
 _MOST_GROUPS = 50
 _HOUR = 3600
+
+_ByCurrency = dict[str | None, Used]
+"""Amounts that had no price at all are under None."""
 
 
 class Figures(Struct, frozen=True, kw_only=True):
@@ -25,7 +29,7 @@ class Figures(Struct, frozen=True, kw_only=True):
     """From creation or start to deletion or deallocation."""
     parked_hours: float
     cost: float | None
-    """At the prices configured at the time. None if none of the hours had one."""
+    """At the prices configured at the time. None if no hour had a price, or if the currencies differ."""
     idle_share: float | None
     """Of VM-hours, booting included, in which no work ran. None where nodes do not report."""
     spot_share: float | None
@@ -39,11 +43,13 @@ class Figures(Struct, frozen=True, kw_only=True):
     """VM-hours and parked hours that `cost` leaves out, because they had no price."""
     estimated_hours: float
     """VM-hours for which Fleetkeeper was down or could not list the scale set."""
+    currency: str | None = None
+    """The currency of `cost`. This is None if no hour had a price, or if the currencies differ."""
 
 
 class CostRow(Figures, frozen=True, kw_only=True):
     group: dict[str, str | None]
-    """A value for each name in the report's `by`. None for a tag that the pool did not have."""
+    """A value for each name in the report's `by`. None stands for no such tag, or no repository's job."""
 
 
 class CostReport(Struct, frozen=True, kw_only=True):
@@ -52,15 +58,27 @@ class CostReport(Struct, frozen=True, kw_only=True):
     """The last day, included. Days are in UTC."""
     by: tuple[str, ...]
     rows: list[CostRow]
+    """A group whose costs are in several currencies has a row for each."""
     total: Figures
+    costs: dict[str, float] = {}
+    """The total cost in each currency."""
     tags: tuple[str, ...]
     """The names that `by` can take after `tag:`."""
 
 
 def report(
-    tallies: Sequence[Tally], start: date, end: date, by: str, tag: str | None, configured_tags: Iterable[str]
+    tallies: Sequence[Tally],
+    start: date,
+    end: date,
+    by: str,
+    tag: str | None,
+    configured_tags: Iterable[str],
+    typed_currency: str,
 ) -> CostReport:
-    """`by` is a list with commas, such as `day,tag:team`. `tag` keeps only pools that had this NAME=VALUE."""
+    """`by` is a list with commas, such as `day,tag:team`. `tag` keeps only pools that had this NAME=VALUE.
+
+    `typed_currency` is that of the configuration, and holds for the tallies that name none.
+    """
     names = [*(name for tally in tallies for name in tally.tags), *configured_tags]
     known = {name.lower(): name for name in names}
     groups = _groups(by, known)
@@ -72,20 +90,42 @@ def report(
         tallies = [tally for tally in tallies if (_value(tally, group) or "") == value]
     # A pool keeps its past when only the letter case of its name changes.
     spelt = {tally.pool.lower(): tally.pool for tally in tallies}
-    sums: dict[tuple[str | None, ...], Used] = defaultdict(Used)
+    sums: dict[tuple[str | None, ...], _ByCurrency] = defaultdict(lambda: defaultdict(Used))
+    everything: _ByCurrency = defaultdict(Used)
     for tally in tallies:
-        sums[tuple(spelt[tally.pool.lower()] if g == "pool" else _value(tally, g) for g in groups)] += (
-            tally.used
-        )
+        currency = (tally.currency or typed_currency) if tally.used.priced else None
+        everything[currency] += tally.used
+        parts = by_repository(tally) if "repository" in groups else {None: tally.used}
+        for repository, used in parts.items():
+            named = {"pool": spelt[tally.pool.lower()], "repository": repository}
+            values = tuple(named[group] if group in named else _value(tally, group) for group in groups)
+            sums[values][currency] += used
+
     in_order = sorted(sums, key=lambda values: [(v is None, (v or "").lower()) for v in values])
+    rows = [
+        CostRow(group=dict(zip(groups, values, strict=True)), **_figures(used, currency))
+        for values in in_order
+        for currency, used in _with_unpriced_merged(sums[values]).items()
+    ]
+    costs = {currency: round(everything[currency].cost, 4) for currency in sorted(filter(None, everything))}
+    only_currency = next(iter(costs)) if len(costs) == 1 else None
     return CostReport(
         start=start,
         end=end,
         by=groups,
-        rows=[CostRow(group=dict(zip(groups, v, strict=True)), **_figures(sums[v])) for v in in_order],
-        total=Figures(**_figures(sum(sums.values(), Used()))),
+        rows=rows,
+        total=Figures(**_figures(sum(everything.values(), Used()), only_currency)),
+        costs=costs,
         tags=tuple(known[name] for name in sorted(known)),
     )
+
+
+def _with_unpriced_merged(sums: Mapping[str | None, Used]) -> _ByCurrency:
+    """Hours without a price join the first currency's row, so that they do not split a group in two."""
+    merged: _ByCurrency = {currency: sums[currency] for currency in sorted(filter(None, sums))}
+    first = next(iter(merged), None)
+    merged[first] = merged.get(first, Used()) + sums.get(None, Used())
+    return merged
 
 
 def _groups(by: str, known: dict[str, str]) -> tuple[str, ...]:
@@ -101,7 +141,7 @@ def _groups(by: str, known: dict[str, str]) -> tuple[str, ...]:
             hint = (
                 f"tag:{known[word.lower()]}"
                 if word.lower() in known
-                else "day, month, pool, tag:NAME or tags"
+                else "day, month, pool, repository, tag:NAME or tags"
             )
             raise Refused(f"Cost cannot be reported by {word[:80]!r}; write {hint}.")
     if len(distinct := tuple(dict.fromkeys(groups))) > _MOST_GROUPS:
@@ -126,11 +166,13 @@ def _value(tally: Tally, group: str) -> str | None:
     return day if group == "day" else day.rpartition("-")[0]
 
 
-def _figures(used: Used) -> dict[str, Any]:
+def _figures(used: Used, currency: str | None) -> dict[str, Any]:
+    is_cost_unknown = currency is None and used.priced + used.unpriced > 0
     return {
         "vm_hours": round(used.running / _HOUR, 4),
         "parked_hours": round(used.parked / _HOUR, 4),
-        "cost": None if used.unpriced and not used.priced else round(used.cost, 4),
+        "cost": None if is_cost_unknown else round(used.cost, 4),
+        "currency": currency,
         "idle_share": round(1 - used.busy / used.watched, 4) if used.watched else None,
         "spot_share": round(used.spot / used.running, 4) if used.running else None,
         "jobs": round(used.jobs) if used.watched else None,

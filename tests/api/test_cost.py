@@ -33,9 +33,9 @@ async def test_a_table_csv_and_json_give_the_same_figures(terminal):
     lines = [" ".join(line.split()) for line in (await terminal.out(terminal.cost)).splitlines()]
     assert lines[:4] == [
         "POOL VM-HOURS PARKED COST IDLE SPOT JOBS MEAN WAIT",
-        "ci ~160.0 - 80.00 25% 50% 640 30s",
+        "ci ~160.0 - 80.00 USD 25% 50% 640 30s",
         "gpu 40.0 - - 25% 50% 160 30s",
-        "total ~200.0 - >80.00 25% 50% 800 30s",
+        "total ~200.0 - >80.00 USD 25% 50% 800 30s",
     ]
     assert lines[-2].startswith("~ 5.0 VM-hours are estimated")
     assert lines[-1].startswith("> The cost leaves out 40.0 hours")
@@ -54,6 +54,24 @@ async def test_a_table_csv_and_json_give_the_same_figures(terminal):
     ]
     assert (await terminal.json(f"{terminal.cost} --tag team=web GPU"))["total"]["vm_hours"] == 40
     assert "Nothing is recorded" in await terminal.out("cost --from 0001-01-01 --to 0001-01-02")
+
+
+async def test_no_sum_mixes_two_currencies(team, terminal):
+    await add_day(team.app, "paris", 3, used(10), currency="EUR")
+    lines = [" ".join(line.split()) for line in (await terminal.out(terminal.cost)).splitlines()]
+    assert lines[3].startswith("paris 10.0 - 5.00 EUR")
+    assert lines[4].startswith("total ~210.0 - >5.00 EUR + 80.00 USD")
+
+    by_day = await terminal.json(f"{terminal.cost} --by day")
+    rows = [(row["cost"], row["currency"]) for row in by_day["rows"]]
+    assert rows == [(5, "EUR"), (30, "USD"), (50, "USD")]
+    assert sum(row["vm_hours"] for row in by_day["rows"]) == by_day["total"]["vm_hours"]
+    assert (by_day["total"]["cost"], by_day["costs"]) == (None, {"EUR": 5, "USD": 80})
+
+
+async def test_small_costs_are_not_rounded_to_nothing(team, terminal):
+    await add_day(team.app, "tiny", 2, used(0.008))
+    assert "0.004 USD" in await terminal.out(f"{terminal.cost} tiny")
 
 
 async def test_a_wrong_question_is_refused_with_its_cause(terminal):

@@ -61,7 +61,10 @@ class CannedApi:
         self.url = ""
         self.pools = {}
         self.quotas = []
-        self.replies = {"jobs": {"jobs": []}, "cost": report([], day_of(NOW), day_of(NOW), "pool", None, ())}
+        self.replies = {
+            "jobs": {"jobs": []},
+            "cost": report([], day_of(NOW), day_of(NOW), "pool", None, (), "USD"),
+        }
         self.failing = set()
 
     def set_pool(self, name, nodes, *, sets=None, samples=None, decisions=(), models=(), marks=(), **fields):

@@ -79,7 +79,10 @@ class Binding(Generic[R]):
             *queue.demand.remarks,
         )
         waiting = (*self._adapter.stranded(survey.roster.vm_is_down), *queue.demand.waiting)
-        return replace(queue.demand, waiting=waiting, loads=loads, failing_workers=failures, remarks=remarks)
+        runs = tuple(run for _, workers in placed for worker in workers for run in worker.runs)
+        return replace(
+            queue.demand, waiting=waiting, loads=loads, failing_workers=failures, remarks=remarks, runs=runs
+        )
 
     async def close(self, node: Node) -> bool:
         """Cordon the node's workers, and return whether the node now surely holds no work."""

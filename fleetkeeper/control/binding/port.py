@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from fleetkeeper.core.cloud import Vm
-from fleetkeeper.core.demand import Demand, Work
+from fleetkeeper.core.demand import Demand, JobRun, Work
 from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.resources import Resources
 
@@ -81,6 +81,8 @@ class Worker(Generic[R]):
     """The exact count of jobs on the VM's present disk, where the adapter keeps one."""
     jobs_ended_at: tuple[float, ...] = ()
     """When the worker's latest jobs ended, so that a job which no pass saw running is still counted."""
+    runs: tuple[JobRun, ...] = ()
+    """The worker's present and latest jobs, where the scheduler says which repository each is for."""
     failure: str = ""
     """A sentence on how the worker keeps exiting without doing any work."""
 

@@ -9,15 +9,17 @@ from fleetkeeper.agent.bundle import PART_BYTES
 from fleetkeeper.api.route import Call, Number, Routes
 from fleetkeeper.common.errors import Forbidden, Refused
 from fleetkeeper.jobs.rules.spec import MAX_TASKS, Submission
-from fleetkeeper.jobs.rules.tasks import AttemptId, State
-from fleetkeeper.jobs.rules.views import JobList, JobView, Submitted, TaskPage, TaskView
+from fleetkeeper.jobs.rules.tasks import AttemptId
+from fleetkeeper.jobs.rules.views import JobList, JobView, Submitted, TaskFilter, TaskPage, TaskView
 from fleetkeeper.jobs.store import files, logs, reading, steer, submit
+from fleetkeeper.jobs.store.explaining import explained
 from fleetkeeper.jobs.store.parameters import Page
 from fleetkeeper.jobs.store.rows import locate
 
 _MAX_BODY = 16 * 2**20
 
 Limit = Annotated[int, Meta(ge=1, le=1000)]
+Search = Annotated[str, Meta(max_length=200)]
 Index = Annotated[int, Meta(ge=0, le=MAX_TASKS)]
 
 routes = Routes()
@@ -74,19 +76,23 @@ async def put_job_workdir(call: Call, job: str, part: Number, body: bytes) -> No
 
 @routes.add("GET", "jobs", "reader", checks_pools=True)
 async def list_jobs(
-    call: Call, *, pool: str | None = None, name: str | None = None, limit: Limit = 100
+    call: Call, *, pool: str | None = None, name: str | None = None, search: Search = "", limit: Limit = 100
 ) -> JobList:
-    """List jobs: the unfinished, then the newest."""
+    """List jobs: the unfinished, then the newest. `search` finds words in a job's name or id."""
     pool = (pool or "").strip() or None
     if pool:
         call.caller.require_pool(pool)
-    return await reading.list_jobs(call.app, pool, limit, name=name, visible=call.caller.covers)
+    found = await reading.list_jobs(
+        call.app, pool, limit, name=name, search=search, visible=call.caller.covers
+    )
+    return JobList(await explained(call.app, found.jobs))
 
 
 @routes.add("GET", "jobs/{job}", "reader", checks_pools=True)
 async def get_job(call: Call, job: str) -> JobView:
     """A job's state and counts."""
-    return await reading.get_job(call.app, await _visible(call, job))
+    view = await reading.get_job(call.app, await _visible(call, job))
+    return (await explained(call.app, [view]))[0]
 
 
 @routes.add("POST", "jobs/{job}/cancel", "submitter", checks_pools=True)
@@ -107,7 +113,7 @@ async def retry_job(call: Call, job: str) -> JobView:
 
 @routes.add("GET", "jobs/{job}/tasks", "reader", checks_pools=True)
 async def list_tasks(
-    call: Call, job: str, *, start: Index = 0, limit: Limit = 100, state: State | None = None
+    call: Call, job: str, *, start: Index = 0, limit: Limit = 100, state: TaskFilter | None = None
 ) -> TaskPage:
     """A page of a job's tasks with their attempts; go on from `next` until it is null."""
     return await reading.list_tasks(call.app, await _visible(call, job), start, limit, state)

@@ -16,6 +16,7 @@ from fleetkeeper.cli.errors import Failed
 from fleetkeeper.cli.jobs_submit import submit
 from fleetkeeper.cli.jobs_watch import counts, follow, transfer
 from fleetkeeper.cli.output import AsJson, counted, emit_json, note, plain, say, styled, table
+from fleetkeeper.jobs.rules.endings import without_terminal_codes
 from fleetkeeper.jobs.rules.views import AttemptView, JobList, JobView, TaskView
 
 app = typer.Typer(help="Batch jobs that survive evictions.", no_args_is_help=True)
@@ -36,6 +37,7 @@ class TaskState(StrEnum):
     queued = "queued"
     running = "running"
     succeeded = "succeeded"
+    failing = "failing"
     failed = "failed"
     cancelled = "cancelled"
 
@@ -43,18 +45,22 @@ class TaskState(StrEnum):
 @app.command("list")
 def list_jobs(
     pool: Annotated[str | None, typer.Option(help="Only this pool's.")] = None,
+    search: Annotated[str | None, typer.Option(help="Only those with these words in their name.")] = None,
     limit: Annotated[int, typer.Option(help="At most so many.")] = 50,
     as_json: AsJson = False,
 ) -> None:
     """List jobs: the unfinished, then the newest."""
-    listing = JobList(connect().jobs.list(pool, limit=limit))
+    listing = JobList(connect().jobs.list(pool, search=search, limit=limit))
     if as_json:
         emit_json(listing)
     elif not listing.jobs:
-        say("There are no jobs.")
+        say("No job matches." if search else "There are no jobs.")
     else:
         rows = [(j.id, j.name, _state(j.state), j.submitted_at, counts(j)) for j in listing.jobs]
         table(["id", "name", "state", "submitted", "tasks"], rows)
+        for job in listing.jobs:
+            if job.why and not job.finished_at:
+                say(f"{job.name} is not running, because {job.why}.", style="yellow")
 
 
 @app.command()
@@ -112,19 +118,22 @@ def retry(
 def tasks(
     job_id: JobId,
     state: Annotated[
-        TaskState | None, typer.Option(case_sensitive=False, help="Only those in this state.")
+        TaskState | None,
+        typer.Option(case_sensitive=False, help="Only those in this state. A failing task has retries left."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """List a job's tasks, each with how its last attempt went."""
-    found = list(connect().jobs.tasks(job_id, state=state.value if state else None))
+    jobs = connect().jobs
+    found = list(jobs.tasks(job_id, state=state.value if state else None))
     if as_json:
         emit_json({"tasks": found})
     elif not found:
         say(f"No task has the state {state}.")
+        _advise(jobs.get(job_id))
     else:
         table(
-            ["task", "state", "attempts", "node", "exit code", "last line"],
+            ["task", "state", "attempts", "node", "ending", "last line"],
             [_task_row(task) for task in found],
         )
 
@@ -159,7 +168,7 @@ def trace(job_id: JobId, index: Index, as_json: AsJson = False) -> None:
     if as_json:
         emit_json(task)
         return
-    say(f"Task {task.index}: ", _state(task.state), f", because {task.why}" if task.why else "")
+    say(f"Task {task.index}: ", _state(task.state), f"; {task.why}" if task.why else "")
     for name, value in task.parameters.items():
         say(f"  {name} = {value}")
     if task.attempts and task.attempts[0].number > 1:
@@ -183,23 +192,19 @@ def logs(
         if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
             sys.stdout.buffer.write(data)
         else:
-            sys.stdout.write("\n".join(map(plain, decoder.decode(data).split("\n"))))
+            lines = without_terminal_codes(decoder.decode(data)).split("\n")
+            sys.stdout.write("\n".join(map(plain, lines)))
         sys.stdout.flush()
 
 
 def _task_row(task: TaskView) -> tuple[object, ...]:
     if not task.attempts:
         return task.index, _state(task.state), 0, "", "", ""
-    last = task.attempts[-1]
-    line = last.output.strip().rpartition("\n")[2][-100:] or last.why or ""
-    return (
-        task.index,
-        _state(task.state),
-        last.number,
-        last.node,
-        "" if last.exit_code is None else last.exit_code,
-        line,
-    )
+    latest = task.attempts[-1]
+    # A running attempt has no output yet, so a task that is being retried shows how it last ended.
+    ended = next((attempt for attempt in reversed(task.attempts) if attempt.ended_at), latest)
+    line = ended.output.strip().rpartition("\n")[2][-100:] or ended.why or ""
+    return task.index, _state(task.state), latest.number, latest.node, ended.exit_text or "", line
 
 
 def _state(state: str) -> object:
@@ -214,8 +219,9 @@ def _show(job: JobView, as_json: bool) -> None:
         styled(job.name, "bold"),
         f" ({job.id}) in pool {job.pool}: ",
         _state(job.state),
-        f", because {job.why}" if job.why else "",
     )
+    if job.why:
+        say(f"It is not running, because {job.why}.")
     say(f"Tasks: {counts(job)}")
     say(f"Attempts: {job.attempts.lost:,} lost, {job.attempts.failed:,} failed")
     say(
@@ -226,6 +232,15 @@ def _show(job: JobView, as_json: bool) -> None:
     if job.takes_nodes_down:
         named = ", ".join(map(str, job.takes_nodes_down))
         say(f"Stopped because nodes kept failing under them: tasks {named}", style="red")
+    _advise(job)
+
+
+def _advise(job: JobView) -> None:
+    for entry in job.notes:
+        say(entry.text, style="yellow")
+        if entry.command:
+            say(f"  {entry.help}")
+            say("  Run: ", styled(entry.command, "bold"))
 
 
 def _tell(attempt: AttemptView) -> None:
@@ -236,8 +251,7 @@ def _tell(attempt: AttemptView) -> None:
     say(f"Attempt {attempt.number} on {attempt.node}, {span}: ", _state(attempt.outcome), why)
     if attempt.late_report:
         say(f"  Reported late ({attempt.late_report}), and not counted.", style="yellow")
-    if attempt.exit_code is not None:
-        code = attempt.exit_code
-        say(f"  Exit code {code}" if code >= 0 else f"  Ended by signal {-code}")
+    if attempt.exit_text:
+        say(f"  {attempt.exit_text[0].upper()}{attempt.exit_text[1:]}")
     for line in attempt.output.splitlines():
         say(styled("  | ", "dim"), line)

@@ -39,7 +39,12 @@ def counts(job: JobView) -> str:
         "cancelled": tasks.cancelled,
     }
     parts = [f"{tasks.succeeded:,} of {job.count:,} succeeded"]
-    return ", ".join(parts + [f"{count:,} {state}" for state, count in others.items() if count])
+    text = ", ".join(parts + [f"{count:,} {state}" for state, count in others.items() if count])
+    return (
+        f"{text} ({job.failing:,} failing, with retries left)"
+        if job.failing and not job.finished_at
+        else text
+    )
 
 
 def follow(jobs: Jobs, job_id: str) -> JobView:

@@ -23,8 +23,7 @@ from fleetkeeper.client.outputs import Fetched, Progress
 from fleetkeeper.common.errors import Refused
 from fleetkeeper.jobs.rules.ids import is_job_id
 from fleetkeeper.jobs.rules.parameters import PAGE_ROWS, Row, tabulate
-from fleetkeeper.jobs.rules.tasks import State
-from fleetkeeper.jobs.rules.views import JobList, JobView, Submitted, TaskPage, TaskView
+from fleetkeeper.jobs.rules.views import JobList, JobView, Submitted, TaskFilter, TaskPage, TaskView
 
 _PAUSES = (1, 3)
 """Seconds between the tries of a call that is safe to repeat."""
@@ -121,8 +120,8 @@ class Jobs:
                 break
         raise TimeoutError(f"Job {job} has not finished after {timeout} seconds.")
 
-    def tasks(self, job: str, *, state: State | None = None) -> Iterator[TaskView]:
-        """Every task with its attempts, or those in one state."""
+    def tasks(self, job: str, *, state: TaskFilter | None = None) -> Iterator[TaskView]:
+        """Every task with its attempts, or those in one state. `failing` ones have retries left."""
         route, start = f"{self._route(job)}/tasks", 0
         while True:
             page = _insist(self._http.read, TaskPage, route, start=start, limit=_PAGE, state=state)
@@ -170,9 +169,11 @@ class Jobs:
             route = path("jobs", job_id, "parameters", str(page))
             _insist(self._http.call, "PUT", route, {"rows": rows[start : start + PAGE_ROWS]})
 
-    def list(self, pool: str | None = None, *, name: str | None = None, limit: int = 100) -> list[JobView]:
-        """Unfinished jobs, then the newest."""
-        return self._http.read(JobList, "/jobs", pool=pool, name=name, limit=limit).jobs
+    def list(
+        self, pool: str | None = None, *, name: str | None = None, search: str | None = None, limit: int = 100
+    ) -> list[JobView]:
+        """Unfinished jobs, then the newest. `search` keeps those whose name or id has each of its words."""
+        return self._http.read(JobList, "/jobs", pool=pool, name=name, search=search, limit=limit).jobs
 
 
 def _encoded(value: object) -> bytes:

@@ -5,6 +5,7 @@ size is at most `MAX_SHARDS` rows. A task changes only together with its shard, 
 """
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -50,6 +51,8 @@ class Shard(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     again: bytes = b""
     """Tasks that `jobs retry` requeued. Bit n stands for task `end - 1 - n`, as in `failed`."""
     failed: bytes = b""
+    failing: bytes = b""
+    """Tasks that have failed or taken nodes down, and have retries left."""
     running: int = 0
     running_regular: int = 0
     succeeded: int = 0
@@ -70,10 +73,22 @@ class Shard(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
         return self.queued - len(self.retries) if len(self.retries) < _MAX_WAITING_RETRIES else 0
 
     def has_failed(self, task: int) -> bool:
-        return bool(_bits(self.failed) >> (self.end - 1 - task) & 1)
+        return bool(_bits(self.failed) & self._bit(task))
+
+    def is_failing(self, task: int) -> bool:
+        return bool(_bits(self.failing) & self._bit(task))
 
     def failed_tasks(self) -> list[int]:
-        digits = f"{_bits(self.failed):b}"
+        return self._tasks_in(self.failed)
+
+    def failing_tasks(self) -> list[int]:
+        return self._tasks_in(self.failing)
+
+    def _bit(self, task: int) -> int:
+        return 1 << (self.end - 1 - task)
+
+    def _tasks_in(self, bitmap: bytes) -> list[int]:
+        digits = f"{_bits(bitmap):b}"
         return [task for task, digit in enumerate(digits, self.end - len(digits)) if digit == "1"]
 
     def in_round(self, round: int) -> "Shard":
@@ -85,7 +100,7 @@ class Shard(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 
     def requeued(self, task: int) -> "Shard":
         """The shard with one failed task queued again."""
-        bit = 1 << (self.end - 1 - task)
+        bit = self._bit(task)
         return replace(
             self,
             again=_bitmap(_bits(self.again) | bit),
@@ -112,8 +127,13 @@ class Shard(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     def after_attempt(
         self, task: int, was_regular: bool, outcome: Outcome, then: NextStep, now: float
     ) -> "Shard":
+        is_failing = outcome == "failed" or then.suspect or self.is_failing(task)
+        failing = _bits(self.failing) & ~self._bit(task)
+        if then.state == "queued" and is_failing:
+            failing |= self._bit(task)
         shard = replace(
             self,
+            failing=_bitmap(failing),
             running=self.running - 1,
             running_regular=self.running_regular - was_regular,
             lost_attempts=self.lost_attempts + (outcome == "lost"),
@@ -125,7 +145,7 @@ class Shard(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
         if then.state == "queued":
             retry = Retry(task, round(now + then.delay, 1), then.regular, then.suspect, then.avoid)
             return replace(shard, retries=(*self.retries, retry))
-        failed = _bitmap(_bits(self.failed) | 1 << (self.end - 1 - task))
+        failed = _bitmap(_bits(self.failed) | self._bit(task))
         named = (
             (*self.takes_nodes_down, task)[:_MAX_NAMED_TASKS]
             if then.takes_nodes_down
@@ -135,7 +155,7 @@ class Shard(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
 
     def for_finished_job(self) -> "Shard":
         """The shard as a finished job keeps it. Its waiting retries start afresh if the job is retried."""
-        waiting = sum(1 << (self.end - 1 - retry.task) for retry in self.retries)
+        waiting = sum(self._bit(retry.task) for retry in self.retries)
         return replace(self, retries=(), again=_bitmap(_bits(self.again) | waiting))
 
 
@@ -178,6 +198,9 @@ class Totals(Struct, frozen=True, kw_only=True):
     failed_attempts: int
     takes_nodes_down: list[int]
     finished_at: float | None
+    failing: int = 0
+    """How many tasks have failed and have retries left."""
+    first_failing: tuple[int, ...] = ()
 
 
 def totals(job: Job, shards: Sequence[Shard]) -> Totals:
@@ -185,6 +208,7 @@ def totals(job: Job, shards: Sequence[Shard]) -> Totals:
     waiting, running = sum(shard.queued for shard in shards), sum(shard.running for shard in shards)
     cancelled = 0 if job.cancelled_at is None else waiting
     finished = running == 0 and waiting == cancelled
+    failing = (task for shard in shards if shard.failing for task in shard.failing_tasks())
     return Totals(
         tasks=Counts(
             queued=waiting - cancelled,
@@ -197,6 +221,8 @@ def totals(job: Job, shards: Sequence[Shard]) -> Totals:
         failed_attempts=sum(shard.failed_attempts for shard in shards),
         takes_nodes_down=sorted(task for shard in shards for task in shard.takes_nodes_down),
         finished_at=max(job.cancelled_at or 0, *(shard.ended_at for shard in shards)) if finished else None,
+        failing=sum(_bits(shard.failing).bit_count() for shard in shards),
+        first_failing=tuple(islice(failing, _MAX_NAMED_TASKS)),
     )
 
 

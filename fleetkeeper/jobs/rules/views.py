@@ -7,9 +7,16 @@ from msgspec import Struct
 
 from fleetkeeper.common.durations import format_time
 from fleetkeeper.common.errors import NotFound, StateConflict
+from fleetkeeper.common.wording import counted
+from fleetkeeper.core.status import Explanation
+from fleetkeeper.jobs.rules.advice import job_notes
+from fleetkeeper.jobs.rules.endings import exit_text, without_terminal_codes
 from fleetkeeper.jobs.rules.shards import Counts, Shard, Totals
 from fleetkeeper.jobs.rules.spec import Job
 from fleetkeeper.jobs.rules.tasks import CAUSES, Attempt, Cause, Ending, Outcome, Outputs, State, Task
+
+TaskFilter = Literal[State, "failing"]
+"""A `failing` task has failed and has retries left, so its state is not `failed`."""
 
 
 class AttemptCounts(Struct, frozen=True):
@@ -37,7 +44,11 @@ class JobView(Struct, frozen=True, kw_only=True):
     after: str | None = None
     """The id of the job that must succeed first."""
     why: str | None = None
-    """Why the job has not started, or never will."""
+    """Why none of the job's tasks runs, or why none ever will."""
+    failing: int = 0
+    """How many tasks have failed and have retries left. `tasks` counts them as queued or running."""
+    notes: tuple[Explanation, ...] = ()
+    """What the job's owner should know, with what to do about it."""
 
 
 class JobList(Struct, frozen=True):
@@ -72,13 +83,15 @@ class AttemptView(Struct, frozen=True, kw_only=True):
     output: str
     log_parts: int
     log_bytes: int = 0
+    exit_text: str | None = None
+    """`exit_code` in words, with the name of any signal."""
 
 
 class TaskView(Struct, frozen=True, kw_only=True):
     index: int
     state: State
     why: str | None
-    """Why a failed task is not tried again."""
+    """Why a failed task is not tried again, or how often a failing one has failed."""
     parameters: dict[str, str]
     attempts: list[AttemptView]
     outputs: Outputs | None = None
@@ -109,12 +122,16 @@ def job_view(pool: str, job: Job, totals: Totals) -> JobView:
         after=job.after,
         why=job.abandoned
         or (f"it waits for job {job.after}" if job.waiting and not job.cancelled_at else None),
+        failing=totals.failing,
+        notes=tuple(job_notes(job, totals)),
     )
 
 
 def job_state(job: Job, totals: Totals) -> State:
     tasks = totals.tasks
     if totals.finished_at is None:
+        if job.cancelled_at is not None:
+            return "cancelled"
         return "queued" if tasks.queued == job.count else "running"
     if job.abandoned:
         return "failed"
@@ -126,7 +143,7 @@ def task_view(job: Job, shard: Shard, index: int, task: Task, values: dict[str, 
     return TaskView(
         index=index,
         state=state,
-        why=_why_failed(job, task) if state == "failed" else None,
+        why=_why_failed(job, task) if state == "failed" else _how_it_fails(job, shard, index, task),
         parameters=values,
         attempts=[_attempt_view(attempt) for attempt in task.attempts],
         outputs=task.outputs,
@@ -148,6 +165,22 @@ def _why_failed(job: Job, task: Task) -> str:
     return f"no retries are left (attempts failed: {task.failures}, lost: {task.losses})"
 
 
+def _how_it_fails(job: Job, shard: Shard, index: int, task: Task) -> str | None:
+    if not shard.is_failing(index):
+        return None
+    if not task.failures:
+        return (
+            f"{counted(task.node_failures, 'node[s]')} went down while it ran" if task.node_failures else None
+        )
+    failed = f"it has failed {counted(task.failures, 'time[s]')}"
+    if job.cancelled_at is not None:
+        return failed
+    if job.policy.failed_retries is None:
+        return f"{failed}, and is retried without limit"
+    left = job.policy.failed_retries + 1 - task.failures
+    return f"{failed}, and has {counted(left, 'attempt[s]')} left"
+
+
 def _attempt_view(attempt: Attempt) -> AttemptView:
     return AttemptView(
         number=attempt.number,
@@ -160,7 +193,8 @@ def _attempt_view(attempt: Attempt) -> AttemptView:
         why=CAUSES[attempt.cause][1] if attempt.cause else None,
         late_report=attempt.reported if attempt.late else None,
         exit_code=attempt.exit_code,
-        output=attempt.output,
+        exit_text=None if attempt.exit_code is None else exit_text(attempt.exit_code),
+        output=without_terminal_codes(attempt.output),
         log_parts=attempt.log_parts,
         log_bytes=attempt.log_bytes,
     )

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from fleetkeeper.control.app import App
 from fleetkeeper.control.ports import ANY, Conflict
 from fleetkeeper.jobs.rules import tasks
+from fleetkeeper.jobs.rules.endings import without_terminal_codes
 from fleetkeeper.jobs.rules.health import Health, Trouble
 from fleetkeeper.jobs.rules.protocol import Result
 from fleetkeeper.jobs.rules.shards import Shard, Taken, shard_of
@@ -144,7 +145,7 @@ class NodeTransaction(Transaction):
     async def _put_health(self, vm_id: str, node: NodeAssignments, health: Health, failure: Attempt) -> None:
         self.put(NODE + vm_id, replace(node, health=health))
         if health.sick and not node.health.sick:
-            last_words = failure.output.strip().rpartition("\n")[2][-200:]
+            last_words = without_terminal_codes(failure.output).strip().rpartition("\n")[2][-200:]
             text = f"{node.node} is sick: it failed {health.failures} tasks in a row that others can run."
             text += f" One said: {last_words}" if last_words else ""
             await self.get(TROUBLE + vm_id, Trouble)

@@ -10,7 +10,6 @@ from fleetkeeper.control.app import App
 from fleetkeeper.jobs.rules.shards import JobWithShards, totals
 from fleetkeeper.jobs.rules.spec import Job
 from fleetkeeper.jobs.rules.tasks import State
-from fleetkeeper.jobs.rules.views import job_state
 from fleetkeeper.jobs.store.reading import get_job
 from fleetkeeper.jobs.store.rows import Transaction
 
@@ -35,19 +34,20 @@ async def release(app: App, partition: str, jobs: Mapping[str, JobWithShards]) -
             continue
         if job.after not in states:
             states[job.after] = await _state(app, job.after, jobs.get(job.after))
-        if states[job.after] not in ("queued", "running"):
+        if states[job.after] != "running":
             rows = Transaction(app, partition)
             await rows.run(partial(_stop_waiting, rows, job, obstacle(job.after, states[job.after])))
 
 
 async def _state(app: App, job_id: str, cached: JobWithShards | None) -> State | None:
-    """The cache is trusted only to say that a job is unfinished."""
-    if cached and (counts := totals(*cached)).finished_at is None:
-        return job_state(cached.job, counts)
+    """Return how the job ended, or `running` if it has not. The cache is trusted only to say the latter."""
+    if cached and totals(*cached).finished_at is None:
+        return "running"
     try:
-        return (await get_job(app, job_id)).state
+        job = await get_job(app, job_id)
     except NotFound:
         return None
+    return job.state if job.finished_at else "running"
 
 
 async def _stop_waiting(rows: Transaction, seen: Job, abandoned: str | None) -> None:

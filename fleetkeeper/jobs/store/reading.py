@@ -8,10 +8,10 @@ from fleetkeeper.common.errors import NotFound
 from fleetkeeper.control.app import App
 from fleetkeeper.control.store import storage
 from fleetkeeper.jobs.rules.ids import is_job_id
-from fleetkeeper.jobs.rules.shards import JobWithShards, shard_of, totals
+from fleetkeeper.jobs.rules.shards import JobWithShards, Shard, shard_of, totals
 from fleetkeeper.jobs.rules.spec import Job, Program
-from fleetkeeper.jobs.rules.tasks import State, Task
-from fleetkeeper.jobs.rules.views import JobList, JobView, TaskPage, TaskView, job_view, task_view
+from fleetkeeper.jobs.rules.tasks import Task
+from fleetkeeper.jobs.rules.views import JobList, JobView, TaskFilter, TaskPage, TaskView, job_view, task_view
 from fleetkeeper.jobs.store.cache import JobCache, open_jobs
 from fleetkeeper.jobs.store.parameters import Parameters
 from fleetkeeper.jobs.store.rows import (
@@ -27,6 +27,10 @@ from fleetkeeper.jobs.store.rows import (
 )
 
 _PARALLEL_READS = 25
+_KNOWN_TO_SHARDS: dict[TaskFilter | None, Callable[[Shard], list[int]]] = {
+    "failed": Shard.failed_tasks,
+    "failing": Shard.failing_tasks,
+}
 
 Visible = Callable[[str], bool]
 """Whether the caller may see a pool."""
@@ -51,16 +55,28 @@ async def owner_of(app: App, job_id: str) -> str:
 
 
 async def list_jobs(
-    app: App, pool: str | None = None, limit: int = 100, *, name: str | None = None, visible: Visible = bool
+    app: App,
+    pool: str | None = None,
+    limit: int = 100,
+    *,
+    name: str | None = None,
+    search: str = "",
+    visible: Visible = bool,
 ) -> JobList:
-    """Unfinished jobs first, then the newest. `name` matches in any letter case."""
+    """Unfinished jobs first, then the newest. Letter case does not matter in `name` or `search`.
+
+    `name` is a job's whole name. Each word of `search` must occur in the job's name or id.
+    """
     pool_names, partitions = await _pool_names(app), await pools_with_jobs(app)
     if pool is not None:
         wanted = pool.lower() if pool.lower() in partitions else (await app.fleet.read()).find(pool)[0]
         partitions = [wanted.lower()]
 
+    words = search.casefold().split()
+
     def matches(job: Job) -> bool:
-        return name is None or job.name.casefold() == name.strip().casefold()
+        has_name = name is None or job.name.casefold() == name.strip().casefold()
+        return has_name and all(word in f"{job.name.casefold()} {job.id}" for word in words)
 
     views: dict[str, JobView] = {}
     for partition in filter(visible, partitions):
@@ -85,8 +101,10 @@ async def _finished(
                     return
 
 
-async def list_tasks(app: App, job_id: str, start: int, limit: int, state: State | None = None) -> TaskPage:
-    """Shards know which tasks failed. For other states, `limit` tasks are read and then filtered."""
+async def list_tasks(
+    app: App, job_id: str, start: int, limit: int, state: TaskFilter | None = None
+) -> TaskPage:
+    """Shards know the failed and failing tasks. For other states, `limit` tasks are read and filtered."""
     job, shards = await find(app, job_id)
     if start >= job.count:
         raise NotFound(f"Job {job.id} has no task {start}; its tasks are numbered 0 to {job.count - 1}.")
@@ -94,15 +112,16 @@ async def list_tasks(app: App, job_id: str, start: int, limit: int, state: State
     if program is None:
         raise no_such_job(job_id)
     wanted: Sequence[int] = range(start, min(start + limit + 1, job.count))
-    if state == "failed":
-        failed = (index for shard in shards for index in shard.failed_tasks() if index >= start)
-        wanted = list(islice(failed, limit + 1))
+    if state in _KNOWN_TO_SHARDS:
+        indexes = (index for shard in shards for index in _KNOWN_TO_SHARDS[state](shard) if index >= start)
+        wanted = list(islice(indexes, limit + 1))
     tasks, values = await read_tasks(app, job.id, wanted[:limit]), Parameters(app)
     views = [
         task_view(job, shards[shard_of(job, index)], index, task, await values.of(job.id, program, index))
         for index, task in tasks.items()
     ]
-    return TaskPage([v for v in views if state in (None, v.state)], wanted[limit] if wanted[limit:] else None)
+    matching = [view for view in views if state in (None, "failing", view.state)]
+    return TaskPage(matching, wanted[limit] if wanted[limit:] else None)
 
 
 async def get_task(app: App, job_id: str, index: int) -> TaskView:

@@ -1,0 +1,61 @@
+"""What is wrong with a job, and what its owner can do. The CLI and the dashboard both show these words."""
+
+from collections.abc import Iterator
+
+from fleetkeeper.common.wording import counted
+from fleetkeeper.core.status import Explanation, PoolStatus
+from fleetkeeper.jobs.rules.shards import Totals
+from fleetkeeper.jobs.rules.spec import Job
+
+
+def job_notes(job: Job, totals: Totals) -> Iterator[Explanation]:
+    if job.cancelled_at is not None and totals.tasks.running:
+        stopping = counted(totals.tasks.running, "task[s] that [was|were] running [is|are] being stopped.")
+        yield Explanation(code="stopping", label="Stopping", text=f"The job is cancelled. {stopping}")
+    if totals.tasks.failed:
+        yield Explanation(
+            code="failed_tasks",
+            label=counted(totals.tasks.failed, "task[s] failed"),
+            severity="warning",
+            needs_person=True,
+            text=counted(totals.tasks.failed, "task[s] failed and will not be tried again."),
+            help=f"Read the output and mend the cause. `fleetkeeper jobs retry {job.id}` then tries again.",
+            command=f"fleetkeeper jobs tasks {job.id} --state failed",
+        )
+    if totals.failing and job.cancelled_at is None:
+        yield _failing_note(job, totals)
+
+
+def _failing_note(job: Job, totals: Totals) -> Explanation:
+    named = ", ".join(map(str, totals.first_failing))
+    if totals.failing > len(totals.first_failing):
+        named += " and others"
+    if job.policy.failed_retries is None:
+        outlook = "This job has no limit on retries, so it cannot end while a task keeps failing."
+    else:
+        outlook = (
+            f"A task is given up once it has failed {counted(job.policy.failed_retries + 1, 'time[s]')}."
+        )
+    tasks = counted(totals.failing, "task[s] [has|have] failed and [is|are] being tried again")
+    return Explanation(
+        code="failing_tasks",
+        label=counted(totals.failing, "task[s] failing"),
+        severity="warning",
+        text=f"{tasks}: {'task' if totals.failing == 1 else 'tasks'} {named}. {outlook}",
+        help=(
+            "Read the output. If every attempt fails in the same way, retries will not help: mend the "
+            f"command or its input, or stop the job with `fleetkeeper jobs cancel {job.id}`."
+        ),
+        command=f"fleetkeeper jobs trace {job.id} {totals.first_failing[0]}",
+    )
+
+
+def why_queued(name: str, pool: PoolStatus | None) -> str:
+    """Say why no node runs a job that may start. `pool` is None if the pool has been removed."""
+    if pool is None or pool.demand != "jobs":
+        return f"pool {name} no longer takes batch jobs"
+    # A status from before the job was submitted says that nothing waits, which would mislead.
+    reason = pool.reason if pool.waiting else ""
+    causes = [warning.text for warning in pool.warnings if warning.text not in reason]
+    sentences = [f"it waits for a node of pool {name}.", reason, *causes]
+    return " ".join(filter(None, sentences)).removesuffix(".")

@@ -40,7 +40,7 @@ def assemble(
     """An app on the given parts. End it with `close`."""
     rng, settings = rng or random.Random(), settings or {}
     telemetry = telemetry or telemetry_adapter.create(settings, credential)
-    fleet = FleetStore(tables, now, rng)
+    fleet = FleetStore(tables, now, rng, settings)
     compute = AzureCompute(
         arm_endpoint, credential, StoredGate(tables, fleet, telemetry, now, rng), transport
     )

@@ -12,6 +12,9 @@ from fleetkeeper.common.errors import Refused
 
 STORAGE = "AzureWebJobsStorage"
 ARM_ENDPOINT = "FLEETKEEPER_ARM_ENDPOINT"
+PRICES_ENDPOINT = "FLEETKEEPER_PRICES_ENDPOINT"
+MACHINES_GROUP = "FLEETKEEPER_MACHINES_GROUP"
+MACHINES_SUBNET = "FLEETKEEPER_MACHINES_SUBNET"
 SCHEDULE = "FLEETKEEPER_SCHEDULE"
 KEY = "FLEETKEEPER_KEY"
 URL = "FLEETKEEPER_URL"
@@ -23,6 +26,7 @@ ENTRA_AUTHORITY = "FLEETKEEPER_ENTRA_AUTHORITY"
 
 PUBLIC_AUTHORITY = "https://login.microsoftonline.com"
 PUBLIC_ARM = "https://management.azure.com"
+PUBLIC_PRICES = "https://prices.azure.com"
 DEFAULT_SCHEDULE = "*/30 * * * * *"
 
 EMULATOR_ACCOUNT = "devstoreaccount1"
@@ -78,6 +82,18 @@ def is_loopback(host: str | None) -> bool:
 
 def arm_endpoint(settings: Mapping[str, str]) -> str:
     return _base_url(ARM_ENDPOINT, text(settings, ARM_ENDPOINT) or PUBLIC_ARM)
+
+
+def prices_endpoint(settings: Mapping[str, str], arm: str) -> str | None:
+    """None where no price is to be asked for. Only the public cloud's prices are published there."""
+    if given := text(settings, PRICES_ENDPOINT):
+        return _base_url(PRICES_ENDPOINT, given)
+    return PUBLIC_PRICES if arm == PUBLIC_ARM else None
+
+
+def machine_defaults(settings: Mapping[str, str]) -> tuple[str | None, str | None]:
+    """The ids of the resource group and of the subnet that the deployment made for machines, if it did."""
+    return text(settings, MACHINES_GROUP) or None, text(settings, MACHINES_SUBNET) or None
 
 
 def entra(settings: Mapping[str, str]) -> Entra | None:

@@ -30,8 +30,8 @@ def differences(old: Config, new: Config) -> list[Change]:
             texts = [f"+ pools.{name}: mode {pool.mode}, demand {pool.demand.type}, on {sets}"]
         else:
             was, now = pools_before[old_name], pools_after[name]
-            sets_was = _by_label(old.pools[old_name], was.pop("scale_sets"))
-            sets_now = _by_label(new.pools[name], now.pop("scale_sets"))
+            sets_was = _by_label(old.pools[old_name], was.pop("scale_sets", []))
+            sets_now = _by_label(new.pools[name], now.pop("scale_sets", []))
             texts = [
                 *([f"~ pools.{name}: was written {old_name}"] if old_name != name else []),
                 *_compare(f"pools.{name}.", was, now),
@@ -42,7 +42,7 @@ def differences(old: Config, new: Config) -> list[Change]:
 
 
 def _by_label(pool: Pool, documents: list[Any]) -> dict[str, Any]:
-    return {entry.label: document for entry, document in zip(pool.scale_sets, documents, strict=True)}
+    return {entry.label: document for entry, document in zip(pool.scale_sets, documents, strict=False)}
 
 
 def _compare_sets(path: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:

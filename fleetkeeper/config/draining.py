@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from fleetkeeper.config.demand import TargetDemand
-from fleetkeeper.config.pools import Pool, SetConfig
+from fleetkeeper.config.pools import Pool
+from fleetkeeper.config.sets import MachinesSet, SetConfig
 
 
 class DrainingSet(SetConfig):
@@ -13,12 +14,18 @@ class DrainingSet(SetConfig):
     """
 
 
+class _DrainingMachines(DrainingSet, MachinesSet):
+    pass
+
+
+def _draining(entry: SetConfig) -> DrainingSet:
+    kind = _DrainingMachines if isinstance(entry, MachinesSet) else DrainingSet
+    return kind.model_construct(**dict(entry) | {"max_nodes": 0})
+
+
 def with_sets_draining(pool: Pool, set_keys: Collection[str]) -> Pool:
     """The pool keeps its wanted size, so its other sets make up for these."""
-    scale_sets = tuple(
-        DrainingSet(**entry.model_dump() | {"max_nodes": 0}) if entry.ref.key in set_keys else entry
-        for entry in pool.scale_sets
-    )
+    scale_sets = tuple(_draining(entry) if entry.ref.key in set_keys else entry for entry in pool.scale_sets)
     return pool.model_copy(update={"scale_sets": scale_sets})
 
 

@@ -1,11 +1,18 @@
-"""Pools, their scale sets, and the configuration as a whole."""
+"""Pools, and the configuration as a whole."""
 
 import re
 import zlib
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_serializer, field_validator, model_validator
+from pydantic import (
+    Field,
+    SerializerFunctionWrapHandler,
+    field_serializer,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from fleetkeeper.config.demand import KNOWS_WHO_IS_BUSY, AnyDemand
 from fleetkeeper.config.fields import (
@@ -20,9 +27,11 @@ from fleetkeeper.config.fields import (
     Section,
     Whole,
 )
+from fleetkeeper.config.machines import Machines
 from fleetkeeper.config.permissions import Permissions, permissions_of
 from fleetkeeper.config.schedules import Schedule
-from fleetkeeper.config.set_ids import SetRef, parse_set_id
+from fleetkeeper.config.set_ids import SetRef
+from fleetkeeper.config.sets import MachinesSet, SetConfig
 from fleetkeeper.config.share import BudgetOrOff, ShareOrOff
 from fleetkeeper.config.tags import Tags
 
@@ -31,41 +40,12 @@ MAX_POOLS = 200
 MAX_SETS_PER_POOL = 50
 
 
-class SetConfig(Section):
-    id: str
-    name: Name | None = Field(None, description="An alias, for two sets of one name.")
-    max_nodes: Count | None = None
-    hourly_price: Amount | None = Field(None, description="Of one VM, in any one currency.")
-    parked_hourly_price: Amount | None = Field(None, description="Of one parked VM: its disks and addresses.")
-    idle_timeout: Duration | None = Field(None, description="Overrides the pool's, where nodes report.")
-    cpus: Annotated[Whole, Field(ge=1, le=4096)] | None = Field(None, description="Overrides the SKU API.")
-    memory_gb: Amount | None = None
-    gpus: Annotated[Whole, Field(ge=0, le=1024)] | None = None
-    family: str | None = Field(None, max_length=80, description="Its quota family, as standardDSv5Family.")
-    architecture: Literal["x64", "arm64"] | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _bare_id(cls, value: object) -> object:
-        return {"id": value} if isinstance(value, str) else value
-
-    @field_validator("id")
-    @classmethod
-    def _scale_set_id(cls, value: str) -> str:
-        return parse_set_id(value).id
-
-    @property
-    def ref(self) -> SetRef:
-        return parse_set_id(self.id)
-
-    @property
-    def label(self) -> str:
-        return self.name or self.ref.name
-
-
 class Pool(Section):
     mode: Mode = "observe"
-    scale_sets: tuple[SetConfig, ...] = Field(min_length=1, max_length=MAX_SETS_PER_POOL)
+    scale_sets: tuple[SetConfig, ...] = Field((), max_length=MAX_SETS_PER_POOL)
+    machines: Machines | None = Field(
+        None, description="VMs that Fleetkeeper creates itself."
+    )
     demand: AnyDemand
     busy: Literal["always", "check-in", "never"] | None = Field(
         None, description="How to tell that a node is busy. Default always; left out where the demand knows."
@@ -117,6 +97,14 @@ class Pool(Section):
             return {**value, "busy": "always"}
         return value
 
+    @model_serializer(mode="wrap")
+    def _as_written(self, serialize: SerializerFunctionWrapHandler) -> Any:
+        """The set that stands for `machines` is made anew whenever the configuration is read."""
+        document = serialize(self)
+        if self.machines:
+            document.pop("scale_sets", None)
+        return document
+
     @field_serializer("max_jobs")
     def _keep_unlimited(self, max_jobs: int | None) -> int | str | None:
         """A null is not stored, and would read back as GitHub's default."""
@@ -131,6 +119,21 @@ class Pool(Section):
         return f"{int(match[1])}%" if match[2] else int(match[1])
 
     @model_validator(mode="after")
+    def _has_one_source_of_vms(self) -> Self:
+        listed = [entry for entry in self.scale_sets if not isinstance(entry, MachinesSet)]
+        if self.machines is None and not listed:
+            raise ValueError("scale_sets: list at least one, or give machines to have Fleetkeeper create VMs")
+        if self.machines is None:
+            return self
+        if listed:
+            raise ValueError("machines: a pool takes either machines or scale_sets; make it two pools")
+        if not self.owns_size:
+            raise ValueError("machines: only Fleetkeeper creates these VMs, so demand cannot be external")
+        if self.park_for is not None:
+            raise ValueError("park_for: machines are deleted and never parked, so leave it out")
+        return self
+
+    @model_validator(mode="after")
     def _consistent(self) -> Self:
         kind = self.demand.type
         if kind in KNOWS_WHO_IS_BUSY and self.busy is not None:
@@ -140,7 +143,8 @@ class Pool(Section):
         floors = [self.min_nodes, *(schedule.min_nodes or 0 for schedule in self.schedules)]
         if self.max_nodes is not None and max(floors) > self.max_nodes:
             raise ValueError(f"min_nodes: {max(floors)} is above max_nodes ({self.max_nodes})")
-        if self.max_hourly_cost is not None and any(s.hourly_price is None for s in self.scale_sets):
+        lacks_a_price = not self.machines and any(entry.hourly_price is None for entry in self.scale_sets)
+        if self.max_hourly_cost is not None and lacks_a_price:
             raise ValueError("max_hourly_cost: needs an hourly_price on every scale set")
         if self.max_jobs is not None and not self.reports:
             raise ValueError("max_jobs: needs nodes that report; set busy: check-in")
@@ -172,6 +176,13 @@ class Pool(Section):
         if not self.node_pools and not self.demand.address:
             raise ValueError("demand.address: required unless scale_sets lists a node pool of AKS")
         return self
+
+    def with_machines_set(self, name: str, group: str | None = None, subnet: str | None = None) -> "Pool":
+        """Return the pool with its `machines`, if it has any, as its only set."""
+        if self.machines is None:
+            return self
+        entry = MachinesSet.of(name, self.machines.with_defaults(group, subnet))
+        return self.model_copy(update={"scale_sets": (entry,)})
 
     @property
     def node_pools(self) -> list[SetRef]:
@@ -247,6 +258,32 @@ class Config(Section):
         0.5, description="The share of each subscription-wide rate limit that is left to other callers."
     )
     history_retention: Duration = 14 * 86400.0
+    currency: Annotated[str, Field(pattern="^[A-Z]{3}$")] | None = Field(
+        None, description="Of every price, as USD or EUR. Azure's list prices are then fetched in it."
+    )
+
+    @field_validator("pools")
+    @classmethod
+    def _machines_as_sets(cls, pools: dict[str, Pool]) -> dict[str, Pool]:
+        return {name: pool.with_machines_set(name) for name, pool in pools.items()}
+
+    def with_machine_defaults(self, group: str | None, subnet: str | None) -> "Config":
+        """Return the configuration as it applies in a deployment that made this group and subnet."""
+        pools = {name: pool.with_machines_set(name, group, subnet) for name, pool in self.pools.items()}
+        return self.model_copy(update={"pools": pools})
+
+    def currency_of(self, pool: Pool) -> str:
+        """Return the currency of all the pool's prices.
+
+        It is empty where the user typed prices and named no currency. Such a pool gets no list prices, since
+        those could be in another currency.
+        """
+        if self.currency:
+            return self.currency
+        typed = (
+            price for entry in pool.scale_sets for price in (entry.hourly_price, entry.parked_hourly_price)
+        )
+        return "" if any(typed) else "USD"
 
     @model_validator(mode="after")
     def _no_overlap(self) -> Self:

@@ -14,6 +14,7 @@ def json_schema() -> dict[str, Any]:
             _as_written(field)
     sets = schema["$defs"]["Pool"]["properties"]["scale_sets"]
     sets["items"] = {"anyOf": [{"type": "string", "description": "A scale set's id."}, sets["items"]]}
+    del sets["default"]
     schema["properties"]["pools"]["additionalProperties"] = False
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "Fleetkeeper"}
 

@@ -1,4 +1,4 @@
-"""The resource ids by which a configuration names its sets: scale sets, and node pools of AKS."""
+"""The ids of a configuration's sets: scale sets, node pools of AKS, and own machines."""
 
 import hashlib
 import re
@@ -8,8 +8,13 @@ from typing import NamedTuple
 
 _SCALE_SETS = "providers/Microsoft.Compute/virtualMachineScaleSets"
 CLUSTERS = "providers/Microsoft.ContainerService/managedClusters"
+GROUP_ID = r"/subscriptions/([\w-]{1,64})/resourceGroups/([\w.()-]{1,90})"
+_MACHINES = "providers/Fleetkeeper/machines"
+"""A pool's own machines are no resource in Azure. Their id is made up of their group and the pool's name."""
+_MACHINES_ID = re.compile(rf"{GROUP_ID}/{_MACHINES}/([\w.-]{{1,64}})", re.IGNORECASE)
+_NO_GROUP = "/subscriptions/unknown/resourceGroups/unknown"
 _SET_ID = re.compile(
-    r"/subscriptions/([\w-]{1,64})/resourceGroups/([\w.()-]{1,90})"
+    rf"{GROUP_ID}"
     rf"/(?:{re.escape(_SCALE_SETS)}|{re.escape(CLUSTERS)}/(\w[\w-]{{0,62}})/agentPools)/(\w[\w.-]{{0,63}})/?",
     re.IGNORECASE,
 )
@@ -19,7 +24,7 @@ _USUAL_NODE_GROUP = re.compile(r"MC_([^_]+)_([^_]+)_[^_]+", re.IGNORECASE)
 
 
 class SetRef(NamedTuple):
-    """Where a scale set or a node pool lives. Ids vary in case, so compare by `key`."""
+    """Where a scale set, a node pool or a pool's machines live. Ids vary in case, so compare by `key`."""
 
     subscription: str
     group: str
@@ -28,19 +33,21 @@ class SetRef(NamedTuple):
     """Stands for the id in storage keys, which cannot hold slashes."""
     cluster: str = ""
     """The name of a node pool's cluster. Empty for a scale set."""
+    is_machines: bool = False
+    """The set is a pool's own machines, and `name` is that pool's name in lower case."""
 
     @property
     def id(self) -> str:
         if self.cluster:
             return f"{self.cluster_id}/agentPools/{self.name}"
-        return f"{self._group_id}/{_SCALE_SETS}/{self.name}"
+        return f"{self.group_id}/{_MACHINES if self.is_machines else _SCALE_SETS}/{self.name}"
 
     @property
     def cluster_id(self) -> str:
-        return f"{self._group_id}/{CLUSTERS}/{self.cluster}"
+        return f"{self.group_id}/{CLUSTERS}/{self.cluster}"
 
     @property
-    def _group_id(self) -> str:
+    def group_id(self) -> str:
         return f"/subscriptions/{self.subscription}/resourceGroups/{self.group}"
 
     @property
@@ -60,10 +67,15 @@ class SetRef(NamedTuple):
             return beneath is not None and beneath[1].lower() == self.name.lower()
         if group.lower() != self.group.lower():
             return False
+        if self.is_machines:
+            return scale_set is None
         return scale_set is None or scale_set.lower() == self.name.lower()
 
     def delete_command(self, instance_id: str) -> str:
         """The command with which a person deletes one of the set's VMs."""
+        if self.is_machines:
+            place = ["--subscription", self.subscription, "-g", self.group]
+            return shlex.join(["az", "vm", "delete", *place, "-n", instance_id])
         if self.cluster:
             return f"{az_node_pool('delete-machines', self)} --machine-names {instance_id}"
         return f"{az_vmss('delete-instances', self)} --instance-ids {instance_id}"
@@ -82,6 +94,21 @@ def az_node_pool(verb: str, ref: SetRef) -> str:
     return f"az aks nodepool {verb} {place} --cluster-name {ref.cluster} --name {ref.name}"
 
 
+def machines_id(group_id: str | None, pool_name: str) -> str:
+    """Return the id of a pool's machines. Where no deployment has been asked, their group may be unknown."""
+    return f"{group_id or _NO_GROUP}/{_MACHINES}/{pool_name.lower()}"
+
+
+@lru_cache(maxsize=4096)
+def parse_any_set_id(set_id: str) -> SetRef:
+    """Parse an id that a user wrote, or one that `machines_id` made."""
+    match = _MACHINES_ID.fullmatch(set_id)
+    if not match:
+        return parse_set_id(set_id)
+    subscription, group, name = match.groups()
+    return SetRef(subscription.lower(), group, name, _key(set_id), is_machines=True)
+
+
 @lru_cache(maxsize=4096)
 def parse_set_id(resource_id: str) -> SetRef:
     match = _SET_ID.fullmatch(resource_id.strip())
@@ -92,5 +119,8 @@ def parse_set_id(resource_id: str) -> SetRef:
         )
     subscription, group, cluster, name = match.groups(default="")
     path = "/".join(part for part in (subscription, group, cluster, name) if part)
-    key = hashlib.sha256(path.lower().encode()).hexdigest()[:16]
-    return SetRef(subscription.lower(), group, name, key, cluster)
+    return SetRef(subscription.lower(), group, name, _key(path), cluster)
+
+
+def _key(path: str) -> str:
+    return hashlib.sha256(path.lower().encode()).hexdigest()[:16]

@@ -82,6 +82,8 @@ class Vm(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     zone: str = ""
     offering: str = ""
     """The name of the offering that the VM came from. Empty in a set that has only one."""
+    spot: bool = False
+    """The VM is spot in a set that is not wholly spot. `SetState.is_spot` answers for every set."""
     protected_from_scale_in: bool = False
     """In a Flexible set no listing shows protection, so both kinds are read only for the VMs asked about."""
     protected_from_actions: bool = False

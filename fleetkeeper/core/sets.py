@@ -74,6 +74,9 @@ class SetState(Struct, frozen=True, kw_only=True, omit_defaults=True):
                 return size
         return self.sizes.get(name, Size(vm.size)) if name else offered[-1]
 
+    def is_spot(self, vm: Vm) -> bool:
+        return vm.spot or (self.spec is not None and self.spec.spot)
+
     def failed(
         self,
         scope: str,

@@ -15,7 +15,8 @@ from msgspec.structs import replace
 
 from fleetkeeper.common.durations import CLOCK_SKEW
 from fleetkeeper.common.errors import NotFound
-from fleetkeeper.config import Pool, SetConfig
+from fleetkeeper.config import Pool
+from fleetkeeper.config.sets import unconfigured_set
 from fleetkeeper.control.actions import polling
 from fleetkeeper.control.actions.commit import commit_nodes
 from fleetkeeper.control.actions.stored_intent import Act, StoredIntent
@@ -262,7 +263,7 @@ class _Step:
         if entry:
             return self._app.group(entry)
         spec = (await load_set(self._app, self._pool_name, set_key)).spec
-        return self._app.group(SetConfig(id=spec.id)) if spec else None
+        return self._app.group(unconfigured_set(spec.id)) if spec else None
 
 
 def _allows(pool: Pool, intent: Intent) -> bool:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from fleetkeeper.common.errors import StateConflict
 from fleetkeeper.config import Config, Pool
 from fleetkeeper.config.parse import normalised_json
+from fleetkeeper.config.sets import MachinesSet
 from fleetkeeper.control.app import App
 from fleetkeeper.control.operator.leases import holding_leases
 from fleetkeeper.control.operator.safeguards import check_change, find_pool, pools_to_check
@@ -19,6 +20,11 @@ async def apply_config(app: App, config: Config, after: int = 0) -> Fleet:
 
     The new revision's number is above both the one in force and `after`.
     """
+    config = app.fleet.as_deployed(config)
+    for name, pool in config.pools.items():
+        for entry in pool.scale_sets:
+            if isinstance(entry, MachinesSet):
+                entry.machines.place(f"pools.{name}.machines")
     text = normalised_json(config)
     before = await app.fleet.read_to_replace()
     earlier_pools = dict.fromkeys((*before.record.retired, *before.pools))

@@ -1,12 +1,14 @@
 """The configuration in force, with operators' overrides on top. One row holds both, so one read sees both."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from types import MappingProxyType
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fleetkeeper import settings
 from fleetkeeper.common.durations import format_time
 from fleetkeeper.common.errors import NotFound
 from fleetkeeper.config import Config, Pool
@@ -114,8 +116,14 @@ class Fleet:
 
 
 class FleetStore:
-    def __init__(self, tables: Tables, now: Callable[[], float], rng: random.Random) -> None:
-        self._tables, self._now, self._rng = tables, now, rng
+    def __init__(
+        self,
+        tables: Tables,
+        now: Callable[[], float],
+        rng: random.Random,
+        app_settings: Mapping[str, str] = MappingProxyType({}),
+    ) -> None:
+        self._tables, self._now, self._rng, self._settings = tables, now, rng, app_settings
         self._last: Fleet | None = None
         self._read_at = 0.0
         self._parsed: tuple[str, Config] | None = None
@@ -190,7 +198,11 @@ class FleetStore:
             table, partition, [Write(key, text, over.etag if over else None), Write(_COPY, text, ANY)]
         )
 
+    def as_deployed(self, config: Config) -> Config:
+        """Return the configuration with this deployment's group and subnet for `machines` that name none."""
+        return config.with_machine_defaults(*settings.machine_defaults(self._settings))
+
     def _parse(self, record: FleetRecord) -> Config:
         if self._parsed is None or self._parsed[0] != record.config:
-            self._parsed = record.config, Config.model_validate_json(record.config)
+            self._parsed = record.config, self.as_deployed(Config.model_validate_json(record.config))
         return self._parsed[1]

@@ -20,6 +20,7 @@ from fleetkeeper.control.ports import (
 )
 
 if TYPE_CHECKING:
+    from fleetkeeper.control.reconcile.at_rest import Rest
     from fleetkeeper.control.store.fleet import FleetStore
     from fleetkeeper.control.store.lease import Lease
 
@@ -67,6 +68,8 @@ class App:
     """When this process last stored each node's heartbeat, by vmId."""
     kept_rows: dict[str, KeptRows] = field(default_factory=dict, repr=False)
     """The node rows of each large pool, by the pool's partition."""
+    rests: dict[str, "Rest"] = field(default_factory=dict, repr=False)
+    """The empty pools that this process has found at rest, by name."""
     fleet_size: FleetSize = field(default_factory=FleetSize, repr=False)
 
     def new_id(self) -> str:

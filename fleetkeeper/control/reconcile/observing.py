@@ -1,6 +1,7 @@
 """The first half of a pass: bring the snapshot up to date with Azure, with the nodes and with the demand."""
 
 import asyncio
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from fleetkeeper.control.reconcile.retiring import drop_unconfigured
 from fleetkeeper.control.reconcile.routing import read_other_pools
 from fleetkeeper.control.store import heartbeats, rows, storage
 from fleetkeeper.core.demand import Demand
+from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.observe import liveness
 from fleetkeeper.core.observe.outcomes import log_ended, take_outcomes
 from fleetkeeper.core.sets import PoolState, SetState
@@ -64,7 +66,7 @@ async def observe_nodes(
     needs to know which nodes are lost.
     """
     if scheduler is not None:
-        snapshot.demand = await _read_demand(scheduler, snapshot)
+        snapshot.demand = await read_demand(scheduler, list(snapshot.nodes.values()))
         liveness.take_loads(snapshot, pool, snapshot.demand.loads or {}, app.now())
     liveness.take_creations(snapshot, pool, app.now())
     others_silent = snapshot.memory.all_nodes_silent and await _others_are_silent(app, snapshot)
@@ -72,17 +74,18 @@ async def observe_nodes(
         snapshot, pool, app.now(), heartbeats_read=heartbeats_read, others_silent=others_silent
     )
     if make_source := app.sources.get(pool.demand.type):
-        snapshot.demand = await _read_demand(make_source(app, snapshot.name, pool), snapshot)
+        source = make_source(app, snapshot.name, pool)
+        snapshot.demand = await read_demand(source, list(snapshot.nodes.values()))
     snapshot.other_pools = await read_other_pools(app, snapshot)
     liveness.take_health(snapshot, pool)
     return again_at
 
 
-async def _read_demand(source: Source, snapshot: PoolSnapshot) -> Demand:
+async def read_demand(source: Source, nodes: Sequence[Node]) -> Demand:
     try:
         if isinstance(source, NeedsUpkeep):
-            await source.upkeep(list(snapshot.nodes.values()))
-        return await source.demand(list(snapshot.nodes.values()))
+            await source.upkeep(nodes)
+        return await source.demand(nodes)
     except SourceError as error:
         return Demand(problem=str(error))
     except storage.UnreadableData as error:

@@ -15,27 +15,24 @@ from fleetkeeper.control.actions.stored_intent import Act
 from fleetkeeper.control.app import App
 from fleetkeeper.control.concurrency import together
 from fleetkeeper.control.ports import ANY, StorageError, Write
+from fleetkeeper.control.reconcile.at_rest import rest_after
 from fleetkeeper.control.reconcile.loading import Loaded, load
 from fleetkeeper.control.reconcile.metering import meter_write
 from fleetkeeper.control.reconcile.observing import observe_azure, observe_nodes
 from fleetkeeper.control.reconcile.planning import plan_and_claim_quota
 from fleetkeeper.control.reconcile.read_sets import Reads
+from fleetkeeper.control.reconcile.reporting import report_pass, status_writes
 from fleetkeeper.control.reconcile.retiring import retire
 from fleetkeeper.control.reconcile.routing import wake_other_pools
 from fleetkeeper.control.reconcile.scheduling import tell_scheduler
 from fleetkeeper.control.reconcile.storing import Store
-from fleetkeeper.control.status import SAMPLE_EVERY, sample_write
-from fleetkeeper.control.store import quotas, rows, storage
-from fleetkeeper.control.store.history import log_line
+from fleetkeeper.control.store import rows, storage
 from fleetkeeper.control.store.lease import Lease, leased
 from fleetkeeper.control.wake import Reconcile, starting_pass, wake
 from fleetkeeper.core.intents import Intent, adds_nodes
 from fleetkeeper.core.observe.relisting import next_listing
-from fleetkeeper.core.plan import Plan
-from fleetkeeper.core.plan.silent_vms import SILENT_VM
 from fleetkeeper.core.sets import PoolState
 from fleetkeeper.core.snapshot import PoolSnapshot
-from fleetkeeper.core.why_codes import row_of
 
 _OVERDUE_AFTER = 20.0
 """An intent that nobody has looked at for this long after it was due has lost its message."""
@@ -87,11 +84,15 @@ async def _pass(
     await store.save_slots_and_nodes(decided)
     looks = [decided.wake_at, silence_at, *_next_reads(snapshot, pool, reads, now)]
     memory, wake_at = _with_next_wake(replace(decided.memory, passed_at=now), looks, now)
-    summaries = await _summary_writes(app, name, decided, memory)
+    summaries, memory = await status_writes(app, name, decided.status, memory)
+    summaries.append(Write(rows.MEMORY, storage.encode(memory), ANY))
     summaries.append(await meter_write(app, snapshot, pool, now, loaded.meter, loaded.nodes, loaded.sets))
     # The lease is kept for as long as a scheduler has yet to be told of the closings.
     await store.save_sets_and_intents(decided, reads.answered, summaries, release=scheduler is None)
-    _report(app, name, decided, now)
+    report_pass(app, name, decided, now)
+    waits_for_nothing = all(at is None for at in looks)
+    if waits_for_nothing and (rest := rest_after(snapshot, pool, decided, loaded.memory, memory)):
+        app.rests[name] = rest
 
     # Act.
     if wake_at is not None:
@@ -135,15 +136,6 @@ def _next_reads(snapshot: PoolSnapshot, pool: Pool, reads: Reads, now: float) ->
     return [*reads.again_at, *(max(at, soonest) for at in due if at is not None)]
 
 
-async def _summary_writes(app: App, name: str, decided: Plan, memory: PoolState) -> list[Write]:
-    """Return the writes of the pool's status and memory, and of a sample if one is due."""
-    writes = [Write(rows.STATUS, storage.encode(decided.status), ANY)]
-    if memory.passed_at - memory.sampled_at >= SAMPLE_EVERY:
-        memory = replace(memory, sampled_at=memory.passed_at)
-        writes.append(await sample_write(app, name, memory.passed_at, decided.status))
-    return [*writes, Write(rows.MEMORY, storage.encode(memory), ANY)]
-
-
 def _with_next_wake(
     memory: PoolState, times: list[float | None], now: float
 ) -> tuple[PoolState, float | None]:
@@ -155,24 +147,3 @@ def _with_next_wake(
     if earlier_one_is_queued:
         return memory, None
     return replace(memory, wake_at=at), at
-
-
-def _report(app: App, name: str, decided: Plan, now: float) -> None:
-    """Send the pass's metrics, and write the log line that the alerts read."""
-    status, sets = decided.status, decided.status.scale_sets.values()
-    app.telemetry.passed(name, status, quotas.describe(decided.quotas))
-    silent_vms = [why.text for why in status.why if why.code.startswith(SILENT_VM)]
-    log_line(
-        "pass",
-        pool=name,
-        mode=status.mode,
-        wanted=status.wanted,
-        ready=status.ready,
-        short=status.short,
-        unmatched=status.unmatched,
-        short_seconds=round(now - (decided.memory.short_since or now)),
-        models=max(entry.models.at_most for entry in sets),
-        halted=any(entry.halted for entry in sets),
-        stuck=any(row_of(why.code).alerts for why in status.why),
-        silent_vms=" | ".join(silent_vms),
-    )

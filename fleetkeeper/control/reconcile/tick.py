@@ -1,4 +1,7 @@
-"""The timer. One call per resource group shows which sets have changed; then every pool gets a pass."""
+"""The timer. One call per resource group shows which sets have changed; then each pool gets a pass.
+
+A pool that is empty and at rest goes without its pass; see `at_rest`.
+"""
 
 import asyncio
 from collections.abc import Mapping
@@ -8,6 +11,7 @@ from fleetkeeper.control.app import App
 from fleetkeeper.control.concurrency import together
 from fleetkeeper.control.drive import BACKGROUND_TIMEOUT, reconcile_now
 from fleetkeeper.control.ports import AzureError, Deferred, NodeGroup
+from fleetkeeper.control.reconcile.at_rest import rest_through_tick
 from fleetkeeper.control.store.history import log_line
 from fleetkeeper.control.store.sets import list_sets
 from fleetkeeper.control.store.ticks import record_tick
@@ -58,7 +62,8 @@ async def _tick_pool(app: App, name: str, pool: Pool, surveys: dict[str, _Survey
                 await hint(app, name, entry.ref.key, spec)
         return sum(state.spec.capacity or 0 for state in states.values() if state.spec)
     finally:
-        await reconcile_now(app, name, BACKGROUND_TIMEOUT)
+        if not await rest_through_tick(app, name, pool):
+            await reconcile_now(app, name, BACKGROUND_TIMEOUT)
 
 
 def _resync_is_due(state: SetState, pool: Pool, now: float) -> bool:

@@ -130,6 +130,7 @@ class GitHubServer:
 
     def start(self, job: Json, runner: Json) -> None:
         job.update(status="in_progress", runner_id=runner["id"], runner_name=runner["name"])
+        job["started_at"] = stamp(self.now())
         runner["busy"] = True
 
     def complete(self, job: Json) -> None:

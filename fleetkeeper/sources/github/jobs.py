@@ -48,6 +48,7 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     created_at: float
     """When it began to need a runner, so after any approval."""
     noted_at: float
+    started_at: float | None = None
     completed_at: float | None = None
     unconfirmed: bool = False
     """A webhook moved it between queued and waiting, and the poll has not looked since."""
@@ -66,6 +67,7 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
             runner_name=(job.runner_name or "")[:100],
             created_at=min(now, job.created_at.timestamp()) if job.created_at else now,
             noted_at=now,
+            started_at=min(now, job.started_at.timestamp()) if job.started_at else None,
             completed_at=min(now, job.completed_at.timestamp()) if job.completed_at else None,
         )
 

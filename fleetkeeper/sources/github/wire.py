@@ -35,6 +35,7 @@ class WorkflowJob(Struct, frozen=True):
     labels: list[str]
     name: str | None = None
     created_at: Moment | None = None
+    started_at: Moment | None = None
     completed_at: Moment | None = None
     runner_id: Id | None = None
     runner_name: str | None = None

@@ -11,6 +11,7 @@ from fleetkeeper.common.durations import format_duration
 from fleetkeeper.config import Pool
 from fleetkeeper.config.schedulers.github import GitHubDemand
 from fleetkeeper.control.binding.port import Contact, Host, Mark, Worker
+from fleetkeeper.core.demand import JobRun
 from fleetkeeper.sources.github.assignments import (
     Assignment,
     current,
@@ -42,12 +43,14 @@ Record = Seat | Runner
 
 
 class RunnerJobs:
-    """The pool's jobs that have started, by the id of their runner."""
+    """The pool's jobs that have started, by the id and by the name of their runner."""
 
     def __init__(self, jobs: Iterable[Job]) -> None:
         self.by_runner: dict[int, list[Job]] = {}
+        self.by_runner_name: dict[str, list[Job]] = {}
         for job in jobs:
             if job.runner_id is not None:
+                self.by_runner_name.setdefault(job.runner_name, []).append(job)
                 self.by_runner.setdefault(job.runner_id, []).append(job)
 
     def on(self, *runner_ids: int | None) -> list[Job]:
@@ -57,6 +60,7 @@ class RunnerJobs:
 class Workers:
     def __init__(self, pool: Pool, config: GitHubDemand, listing: RunnerListing, jobs: RunnerJobs) -> None:
         self._pool, self._labels, self._listed_at = pool, config.labels, listing.at
+        self._owner = config.owner.lower()
         self.runners = {runner.id: runner for runner in listing.runners}
         self.jobs = jobs
 
@@ -96,6 +100,7 @@ class Workers:
             running=int(busy),
             job=_title(running),
             jobs_ended_at=tuple(job.completed_at or job.noted_at for job in jobs if job.stage == Stage.DONE),
+            runs=tuple(map(self._run_of, jobs)),
             # Taking its labels off holds a runner only until it is idle and can be deleted.
             cordoned=busy and not custom_labels(runner) if mark else lacks_label,
             mark=mark,
@@ -124,6 +129,7 @@ class Workers:
             running=int(busy),
             job=_title(running),
             jobs_started=jobs if assignment.agent else None,
+            runs=tuple(map(self._run_of, self.jobs.by_runner_name.get(runner_name(host), ()))),
             failure=_failure(assignment),
             cordoned=shut or offline,
             mark=Mark(host.incarnation, at=assignment.deleted_at)
@@ -131,6 +137,15 @@ class Workers:
             else None,
             issued_to=host.vm.vm_id,
             is_sole_worker=assignment.agent,
+        )
+
+    def _run_of(self, job: Job) -> JobRun:
+        started_at = job.started_at or job.noted_at
+        return JobRun(
+            repository=f"{self._owner}/{job.repository}",
+            started_at=started_at,
+            ended_at=(job.completed_at or job.noted_at) if job.stage == Stage.DONE else None,
+            waited=max(0, started_at - job.created_at),
         )
 
     def _runner_of(self, assignment: Assignment) -> Runner | None:

@@ -24,7 +24,6 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from yarl import URL
 
-from benchmarks.github_server import OWNER, GitHubServer
 from fleetkeeper import assembly
 from fleetkeeper.config import Config
 from fleetkeeper.control.app import App
@@ -33,6 +32,7 @@ from fleetkeeper.core.cloud import Vm
 from fleetkeeper.core.node.states import Incarnation, Node
 from fleetkeeper.simulator.clock import now, run_virtual
 from fleetkeeper.simulator.cloud import ENDPOINT
+from fleetkeeper.simulator.github.server import OWNER, GitHubServer
 from fleetkeeper.simulator.storage import MemoryBlobs, MemoryQueues, MemoryTables
 from fleetkeeper.sources import rows
 from fleetkeeper.sources.github import api, runner_config, webhook

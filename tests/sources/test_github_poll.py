@@ -2,10 +2,10 @@
 
 import pytest
 
-from benchmarks.github_server import error
 from fleetkeeper.config import Config
 from fleetkeeper.control.operator.configure import apply_config
 from fleetkeeper.control.ports import SourceError
+from fleetkeeper.simulator.github.server import error
 from fleetkeeper.sources.github import api
 from fleetkeeper.sources.github.poll.runs import LISTED_WITHIN
 from fleetkeeper.sources.github.scheduler import UNMATCHED_AFTER

@@ -10,8 +10,8 @@ from contextlib import suppress
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from benchmarks.github_server import GitHubServer
 from fleetkeeper.common.errors import StateConflict
+from fleetkeeper.simulator.github.server import GitHubServer
 from fleetkeeper.sources.github import runner_config
 from fleetkeeper.sources.github.scheduler import LATE_JOB_WAIT
 from tests.support.rig import Rig

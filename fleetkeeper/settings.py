@@ -19,6 +19,7 @@ SCHEDULE = "FLEETKEEPER_SCHEDULE"
 KEY = "FLEETKEEPER_KEY"
 URL = "FLEETKEEPER_URL"
 TOKEN = "FLEETKEEPER_TOKEN"
+RUNNER_RELEASES = "FLEETKEEPER_RUNNER_RELEASES"
 CLIENT_ID = "AZURE_CLIENT_ID"
 ENTRA_TENANT = "FLEETKEEPER_ENTRA_TENANT"
 ENTRA_AUDIENCE = "FLEETKEEPER_ENTRA_AUDIENCE"
@@ -94,6 +95,21 @@ def prices_endpoint(settings: Mapping[str, str], arm: str) -> str | None:
 def machine_defaults(settings: Mapping[str, str]) -> tuple[str | None, str | None]:
     """The ids of the resource group and of the subnet that the deployment made for machines, if it did."""
     return text(settings, MACHINES_GROUP) or None, text(settings, MACHINES_SUBNET) or None
+
+
+def own_url(settings: Mapping[str, str]) -> str:
+    """The address at which VMs reach the app, without /api. On Azure the Functions host gives its name."""
+    if url := text(settings, URL):
+        return _base_url(URL, url).removesuffix("/api")
+    if host := text(settings, "WEBSITE_HOSTNAME"):
+        return _base_url("WEBSITE_HOSTNAME", f"https://{host}")
+    raise BadSetting(f"{URL} is not set. Set it to the app's own address, so that new VMs can join.")
+
+
+def runner_releases(settings: Mapping[str, str]) -> str | None:
+    """The address of a mirror of the GitHub runner's releases, if there is one."""
+    url = text(settings, RUNNER_RELEASES)
+    return _base_url(RUNNER_RELEASES, url) if url else None
 
 
 def entra(settings: Mapping[str, str]) -> Entra | None:

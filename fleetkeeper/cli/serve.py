@@ -44,13 +44,16 @@ async def _serve(port: int, key: str) -> None:
 
     functions = triggers.load(os.environ)
     async with contextlib.AsyncExitStack() as stack:
+        try:
+            listener = stack.enter_context(host.listening(port))
+        except OSError as error:
+            raise Failed(f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}.") from None
+        # The VMs of a `machines` pool are told to join at this address.
+        os.environ[settings.URL] = settings.text(os.environ, settings.URL) or host.address_of(listener)
         app = await wiring.current()
         stack.push_async_callback(assembly.close, app)
         await _create_queues(app.queues)
-        try:
-            url = await stack.enter_async_context(host.hosting(functions, app.queues, port, key))
-        except OSError as error:
-            raise Failed(f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}.") from None
+        url = await stack.enter_async_context(host.hosting(functions, app.queues, listener, key))
         note(f"Serving {url}/api; the dashboard is at {url}/api/dashboard")
         await asyncio.Event().wait()
 

@@ -61,21 +61,23 @@ class Api:
 class Stage:
     cloud: Cloud
     app: App
-    settings: Mapping[str, str]
-    """What a further host needs to join in."""
+    settings: dict[str, str]
+    """The app's own settings, which are also what a further host needs to join in."""
     session: aiohttp.ClientSession
 
     def api(self, url: str) -> Api:
         return Api(self.session, url, self.settings[app_settings.KEY])
 
     @contextlib.asynccontextmanager
-    async def hosted(self, port: int = 0, open_reads: bool = False) -> AsyncIterator[Api]:
+    async def hosted(self, open_reads: bool = False) -> AsyncIterator[Api]:
         """Run the app's triggers in this process."""
         key = self.settings[app_settings.KEY]
+        listener = host.listening()
+        self.settings[app_settings.URL] = host.address_of(listener)
         wiring.install(self.app)
         try:
             async with host.hosting(
-                triggers.load(self.settings), self.app.queues, port, key, open_reads
+                triggers.load(self.settings), self.app.queues, listener, key, open_reads
             ) as url:
                 yield self.api(url)
         finally:

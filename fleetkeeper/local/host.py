@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 import time
 from collections.abc import AsyncIterator, Callable
 
@@ -20,11 +21,20 @@ _TIDY_SECONDS = 4.0
 """For cancelled functions to give up their leases, and their messages to be handed back."""
 
 
+def listening(port: int = 0) -> socket.socket:
+    """Open a port on loopback, so that its address is known before the app is made. 0 picks a free one."""
+    return socket.create_server(("127.0.0.1", port))
+
+
+def address_of(listener: socket.socket) -> str:
+    return f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
 @contextlib.asynccontextmanager
 async def hosting(
-    triggers: Triggers, queues: Queues, port: int, key: str, open_reads: bool = False
+    triggers: Triggers, queues: Queues, listener: socket.socket, key: str, open_reads: bool = False
 ) -> AsyncIterator[str]:
-    """Run the triggers for the length of the block, and give the base URL. Port 0 picks a free one.
+    """Run the triggers for the length of the block, and give the base URL.
 
     With `open_reads`, GET needs no key.
     """
@@ -33,13 +43,13 @@ async def hosting(
     await runner.setup()
     loops: list[asyncio.Task[None]] = []
     try:
-        await web.TCPSite(runner, "127.0.0.1", port, backlog=1024).start()
+        await web.SockSite(runner, listener, backlog=1024).start()
         loops += [asyncio.create_task(run_timer(timer, invoker, time.time)) for timer in triggers.timers]
         loops += [
             asyncio.create_task(Listener(queues, queue, function, triggers.queue_options, invoker).run())
             for queue, function in triggers.queues.items()
         ]
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+        yield address_of(listener)
     finally:
         await invoker.stop(_GRACE_SECONDS)
         with contextlib.suppress(TimeoutError):

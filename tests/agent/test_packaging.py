@@ -91,7 +91,7 @@ def test_cloud_init_installs_the_unit_whose_command_line_the_agent_accepts():
     subprocess.run(["bash", "-n"], input=script, text=True, check=True)
     start = re.search("ExecStart=(.*)", files["fleetkeeper-agent.service"]["content"])[1]
     start = re.sub(r"\$\{\w+_URL\}", "http://127.0.0.1:9", start)
-    start = start.replace("$RUNNER_OPTION", re.search(r"RUNNER_OPTION=(\S+)", script)[1])
+    start = start.replace("$AGENT_OPTIONS", re.search(r"AGENT_OPTIONS=(\S+)", script)[1])
     options = parse(shlex.split(start)[2:])
     assert f"nologin {options.user}" in script
     assert f"chown -R {options.user}: {options.runner_command[0].removesuffix('/run.sh')}" in script

@@ -9,7 +9,7 @@ import pytest
 
 from fleetkeeper.control.ports import StorageError
 from fleetkeeper.local import triggers
-from fleetkeeper.local.host import hosting, run_timer
+from fleetkeeper.local.host import hosting, listening, run_timer
 from fleetkeeper.local.invoker import Invoker
 from fleetkeeper.local.listener import HIDE_SECONDS, Listener
 from fleetkeeper.settings import SCHEDULE, BadSetting
@@ -167,7 +167,7 @@ def test_a_run_that_outlasts_its_period_is_followed_by_one_more_at_once():
 
 async def test_a_timer_follows_its_setting_and_outlives_failures():
     ticks = []
-    async with hosting(small_app({SCHEDULE: " * * * * * * "}, ticks), MemoryQueues(), 0, "sesame"):
+    async with hosting(small_app({SCHEDULE: " * * * * * * "}, ticks), MemoryQueues(), listening(), "sesame"):
         await eventually(lambda: len(ticks) >= 2, timeout=25)
     assert ticks[:2] == [False, False]
 

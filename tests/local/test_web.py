@@ -9,7 +9,7 @@ import azure.functions as func
 import pytest
 
 from fleetkeeper.local import triggers, web
-from fleetkeeper.local.host import hosting
+from fleetkeeper.local.host import hosting, listening
 from fleetkeeper.simulator.storage import MemoryQueues
 from tests.support.shared import ROOT
 
@@ -42,7 +42,7 @@ class Served:
             return self.reply or 1 / 0
 
         routes = ("things/{name}", ["GET", "PUT"], "function"), ("open", ["GET"], "anonymous")
-        return hosting(app_with(code, *routes), MemoryQueues(), 0, "sesame", **options)
+        return hosting(app_with(code, *routes), MemoryQueues(), listening(), "sesame", **options)
 
     async def send(self, line, *headers, body=b"", host="127.0.0.1"):
         reader, writer = await asyncio.open_connection("127.0.0.1", self.url.rpartition(":")[2])

@@ -44,7 +44,7 @@ class Snapshot:
         routes = dataclasses.replace(triggers.load({settings.SCHEDULE: NO_TICK}), timers=[], queues={})
         wiring.install(app)
         try:
-            async with host.hosting(routes, app.queues, port, FUNCTION_KEY) as url:
+            async with host.hosting(routes, app.queues, host.listening(port), FUNCTION_KEY) as url:
                 yield url
         finally:
             wiring.install(None)

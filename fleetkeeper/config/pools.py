@@ -32,7 +32,7 @@ from fleetkeeper.config.permissions import Permissions, permissions_of
 from fleetkeeper.config.schedules import Schedule
 from fleetkeeper.config.set_ids import SetRef
 from fleetkeeper.config.sets import MachinesSet, SetConfig
-from fleetkeeper.config.share import BudgetOrOff, ShareOrOff
+from fleetkeeper.config.share import BudgetOrOff, ShareOrOff, is_set
 from fleetkeeper.config.tags import Tags
 
 Mode = Literal["observe", "grow", "manage"]

@@ -16,9 +16,13 @@ def format_share(share: float | None) -> str:
     return "off" if share is None else f"{share * 100:g}%"
 
 
+def is_set(value: object) -> bool:
+    """Whether a share, as it was written, is anything but off. Some YAML writers turn `off` into false."""
+    return value is not None and value is not False and str(value).strip().lower() != "off"
+
+
 def _share_or_off(value: object, largest_percent: float) -> float | None:
-    # Some YAML writers turn `off` into false.
-    if value is None or value is False or str(value).strip().lower() == "off":
+    if not is_set(value):
         return None
     match = _SHARE.fullmatch(str(value).strip())
     if not match or not 1 <= float(match[1]) <= largest_percent:

@@ -106,6 +106,26 @@ class QuotaState(Struct, frozen=True, omit_defaults=True):
             most = min(most, room + probe_size)
         return most
 
+    def room_after_other_pools(self, set_key: str) -> int:
+        """How many more nodes this set may have, once the work that other pools are denied has its quota.
+
+        Below zero, that many of the set's nodes hold quota which such work waits for.
+        """
+        own = self.claims[set_key]
+        denied = [each for each in self.claims.values() if each.short and each.pool != own.pool]
+        servable = [each for each in denied if self._could_hold_a_node(each)]
+        rooms = [UNLIMITED]
+        for key, quota in self.quotas.items():
+            if own.weight(key):
+                wanted = sum(each.short * each.weight(key) for each in servable)
+                rooms.append((max(0, quota.limit - self.used(key)) - wanted) // own.weight(key))
+        return min(rooms)
+
+    def _could_hold_a_node(self, claim: Claim) -> bool:
+        """Whether one node of this claim would fit if all pools gave up theirs."""
+        drawn_on = ((claim.weight(key), quota) for key, quota in self.quotas.items() if claim.weight(key))
+        return all(weight <= quota.limit - quota.foreign for weight, quota in drawn_on)
+
     def tightest(self, set_key: str) -> Quota | None:
         """Return the quota that leaves this set the least room."""
         rooms = self.rooms(set_key)

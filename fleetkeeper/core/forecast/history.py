@@ -11,6 +11,7 @@ from bisect import bisect_left
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fleetkeeper.core.forecast.budget import Budget
 from fleetkeeper.core.forecast.lead_times import LeadTimes
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -56,6 +57,10 @@ class DemandHistory(Struct, frozen=True, omit_defaults=True, kw_only=True):
     counts: dict[int, tuple[int, ...]] = {}
     """For each situation, a histogram over `RISES` of how far demand rose in its windows."""
     lead_times: LeadTimes = LeadTimes()
+    budget: Budget = Budget()
+
+    def seconds_since_seen(self, now: float) -> float:
+        return 0 if self.seen_at is None else max(0, now - self.seen_at)
 
     def pace_at(self, moment: float) -> float:
         return self.pace * math.exp(min(0, self.rose_at - moment) / _PACE_AVERAGED_OVER)
@@ -65,13 +70,28 @@ class DemandHistory(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def situation(self, moment: float) -> int:
         """Return a number that moments share if their pace and demand agree to within a factor of two."""
+        return self._pace_class(moment) * 100 + self.demand.bit_length()
+
+    def _pace_class(self, moment: float) -> int:
         pace, usual = self.pace_at(moment), self.usual_at(moment)
         expected = pace if usual is None else (pace + usual) / 2
-        return int(expected).bit_length() * 100 + self.demand.bit_length()
+        return int(expected).bit_length()
+
+    def pace_drops_a_class_at(self, now: float) -> float:
+        """Return when the fading pace will change the situation, if no rise and no new hour comes first."""
+        pace_class, usual = self._pace_class(now), self.usual_at(now)
+        least_expected = 2**pace_class // 2
+        least_pace = least_expected if usual is None else 2 * least_expected - usual
+        if least_pace <= 0:
+            return math.inf
+        return now + 1 + _PACE_AVERAGED_OVER * math.log(self.pace_at(now) / least_pace)
 
 
-def observed(history: DemandHistory, demand: int, lead: float, now: float) -> DemandHistory:
-    """Return the history after a pass has seen this demand. `lead` is the length of new windows."""
+def observed(history: DemandHistory, demand: int, lead: float, now: float, used_up: int = 0) -> DemandHistory:
+    """Return the history after a pass has seen this demand. `lead` is the length of new windows.
+
+    `used_up` nodes have finished their last job since the pass before.
+    """
     seen_at = history.seen_at
     if seen_at is None or abs(now - seen_at) > _LONGEST_GAP:
         days = 0 if seen_at is None else int(now // DAY - seen_at // DAY)
@@ -83,6 +103,8 @@ def observed(history: DemandHistory, demand: int, lead: float, now: float) -> De
     now = max(now, seen_at)
     for minute in range(int(seen_at // MINUTE) + 1, int(now // MINUTE) + 1):
         history = _next_minute(history, minute * MINUTE, lead)
+    if used_up:
+        history = _without_used_up(history, used_up)
     level = history.demand
     if now - history.fell_at < _HANDOVER_SECONDS:
         level = max(level, history.fell_from)
@@ -102,6 +124,14 @@ def observed(history: DemandHistory, demand: int, lead: float, now: float) -> De
             replace(window, peak=demand) if window.peak < demand and now <= window.ends_at else window
             for window in history.windows
         ),
+    )
+
+
+def _without_used_up(history: DemandHistory, nodes: int) -> DemandHistory:
+    """Lower every level by these nodes. Their jobs' ends free no node, and so offset no arrival."""
+    windows = (replace(each, base=each.base - nodes, peak=each.peak - nodes) for each in history.windows)
+    return replace(
+        history, demand=history.demand - nodes, fell_from=history.fell_from - nodes, windows=tuple(windows)
     )
 
 

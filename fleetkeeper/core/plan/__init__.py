@@ -157,7 +157,7 @@ def _may_be_reopened(view: PoolView, node: Node) -> bool:
 
 def _totals(view: PoolView, sizing: Sizing, sent: Dispatch) -> Totals:
     present = sum(view.phases[phase] for phase in (*SERVING, "reimaging"))
-    is_lacking = present < sizing.wanted and view.pool.owns_size
+    is_lacking = present < sizing.wanted - sizing.wanted_as_spares and view.pool.owns_size
     launched = Counter[str]()
     for launch in sent.launches:
         launched[launch.set_key] += launch.count
@@ -167,7 +167,7 @@ def _totals(view: PoolView, sizing: Sizing, sent: Dispatch) -> Totals:
     delayed = to_launch - launched_for_work + len(sizing.started) - sent.starts
     return Totals(
         wanted=sizing.wanted,
-        short=sizing.unmet + delayed,
+        short=sizing.unmet + max(0, delayed - sizing.bought_as_spares),
         short_since=(sizing.memory.short_since or view.now) if is_lacking else None,
         growth=launched,
         starts=sent.starts,

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from fleetkeeper.common.durations import CLOCK_SKEW
+from fleetkeeper.core.demand import Work
 from fleetkeeper.core.intents import Replacement
 from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.plan.limits import Limits
@@ -87,6 +88,21 @@ class Allocator:
             self.asked[smallest.key] += placed
             bought += placed
 
+    def buy_spares(self, count: int, offerings: Sequence[OfferingPlan]) -> int:
+        """Start or launch up to `count` nodes that no work waits for, and return how many."""
+        bought = self.start_parked(Backlog([Work(count)]), offerings)
+        for tier in self._tiers(offerings):
+            while tier and bought < count:
+                smallest = self._smallest(tier)
+                one_turn = count - bought if len(tier) == 1 else 1
+                placed = min(one_turn, self.limits.room_for_spares(smallest))
+                if placed > 0:
+                    self.asked[smallest.key] += placed
+                    bought += placed
+                else:
+                    tier.remove(smallest)
+        return bought
+
     def launch_replacement(
         self, replacement: Replacement, targets: Sequence[OfferingPlan]
     ) -> OfferingPlan | None:
@@ -112,8 +128,12 @@ class Allocator:
         """Empty the backlog onto the first offerings that suit it, and return how many nodes that takes."""
         if not backlog.left:
             return 0
-        unmet = 0
+        unmet, waiting = 0, backlog.waiting
         for offering in self._offerings:
+            # Quota for any offering that suits the work would end its wait, so each such quota is claimed.
+            would_need = Backlog(waiting).fill_new(self._view.new_offer(offering))
+            if would_need and self.limits.of_all(offering).why.code == "quota":
+                self.denied[offering.key] = max(0, min(would_need, self.limits.of_pool(offering).nodes))
             needed = backlog.fill_new(self._view.new_offer(offering))
             if not needed:
                 continue
@@ -121,8 +141,6 @@ class Allocator:
             code = self.limits.of_all(offering).why.code
             earlier = self.shortages[offering].nodes if offering in self.shortages else 0
             self.shortages[offering] = Shortage(code, earlier + needed)
-            if code == "quota":
-                self.denied[offering.key] = max(0, min(needed, self.limits.of_pool(offering).nodes))
         return unmet
 
     def start_parked(self, backlog: Backlog, offerings: Sequence[OfferingPlan]) -> int:

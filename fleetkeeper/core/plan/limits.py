@@ -70,6 +70,16 @@ class Limits:
             return Limit(0, why, is_ceiling=failure.kind in _EASED_BY_A_DELETE)
         return _tightest(*self._ceilings(offering))
 
+    def room_for_spares(self, offering: OfferingPlan) -> int:
+        """Return how many spares may be launched. They probe no quota, and take none that work awaits."""
+        room = self.of_all(offering).nodes
+        if room <= 0:
+            return 0
+        state = self._with_other_asks(offering)
+        if not state.quotas:
+            return room
+        return min(room, state.room_after_other_pools(offering.key) - self._asked[offering.key])
+
     def being_tried(self, offering: OfferingPlan) -> int:
         """Return how many VMs have been asked of the offering and have yet to come up."""
         booting = offering.scale_set.in_phase("booting")
@@ -99,13 +109,10 @@ class Limits:
 
     def _of_quota(self, offering: OfferingPlan) -> Iterator[Limit]:
         """Yield the limit of the tightest soft quota that the offering draws on, if any is known."""
-        view, now, scale_set = self._view, self._view.now, offering.scale_set
-        state = self._quotas[scale_set.place]
+        now, scale_set = self._view.now, offering.scale_set
+        state = self._with_other_asks(offering)
         if not state.quotas:
             return
-        for other in view.offerings.values():
-            if other is not offering and self._asked[other.key] and other.scale_set.place == scale_set.place:
-                state = quota.asking(state, other.key, self._asked[other.key], now, view.pool.retry_interval)
         tightest = state.tightest(offering.key)
         if tightest is None:
             return
@@ -121,6 +128,17 @@ class Limits:
         help = "Ask Azure to raise that quota, or add a set that uses another."
         why = Why("quota", text, scale_set, next_try, help)
         yield Limit(room, why, is_ceiling=True, undecided=max(0, undecided))
+
+    def _with_other_asks(self, offering: OfferingPlan) -> QuotaState:
+        """Return the offering's soft quotas, less what this pass has asked of the pool's other offerings."""
+        view, place = self._view, offering.scale_set.place
+        state = self._quotas[place]
+        for other in view.offerings.values() if state.quotas else ():
+            if other is not offering and self._asked[other.key] and other.scale_set.place == place:
+                state = quota.asking(
+                    state, other.key, self._asked[other.key], view.now, view.pool.retry_interval
+                )
+        return state
 
 
 def is_over_a_ceiling(view: PoolView) -> bool:

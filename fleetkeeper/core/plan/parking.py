@@ -130,7 +130,7 @@ def make_room(
     offerings = list(view.offerings.values())
     free(offerings, sum(each.at_most for each in offerings) - (view.pool.max_nodes or 0))
     for offering in offerings:
-        free([offering], _wanted_by_other_pools(offering, quotas))
+        free([offering], wanted_by_other_pools(offering, quotas))
     for offering, shortage in shortages.items():
         free(_sharing_the_limit(view, offering, shortage.code), shortage.nodes)
     return proposals
@@ -140,23 +140,23 @@ def _sharing_the_limit(view: PoolView, offering: OfferingPlan, code: str) -> lis
     """Return the offerings whose VMs count against the limit that has this `why` code."""
     everything = list(view.offerings.values())
     if code == "quota":
-        same_place = [each for each in everything if each.scale_set.place == offering.scale_set.place]
-        return [each for each in same_place if each.spot == offering.spot]
+        return sharing_quota(view, offering)
     if code in ("set_max_nodes", "azure_ceiling"):
         return view.offerings_of(offering.scale_set)
     return everything if code in _POOL_WIDE else []
 
 
-def _wanted_by_other_pools(offering: OfferingPlan, quotas: Mapping[str, QuotaState]) -> int:
+def sharing_quota(view: PoolView, offering: OfferingPlan) -> list[OfferingPlan]:
+    """Return the offerings that draw on the same regional or spot quota as this one, including itself."""
+    same_place = [
+        each for each in view.offerings.values() if each.scale_set.place == offering.scale_set.place
+    ]
+    return [each for each in same_place if each.spot == offering.spot]
+
+
+def wanted_by_other_pools(offering: OfferingPlan, quotas: Mapping[str, QuotaState]) -> int:
     """Return how many of this offering's VMs hold quota that other pools' work waits for."""
     state = quotas.get(offering.scale_set.place)
-    own = state.claims.get(offering.key) if state else None
-    if state is None or own is None:
+    if state is None or offering.key not in state.claims:
         return 0
-    others = [claim for claim in state.claims.values() if claim.short and claim.pool != own.pool]
-    lacking = {
-        key: sum(claim.short * claim.weight(key) for claim in others) - max(0, quota.limit - state.used(key))
-        for key, quota in state.quotas.items()
-        if own.weight(key)
-    }
-    return max((math.ceil(amount / own.weight(key)) for key, amount in lacking.items()), default=0)
+    return max(0, -state.room_after_other_pools(offering.key))

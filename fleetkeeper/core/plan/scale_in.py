@@ -44,9 +44,18 @@ def recent_peaks(view: PoolView, wanted: int, counts_busy: bool) -> Peaks:
 
 
 def scale_in(
-    view: PoolView, allocator: Allocator, supply: Supply, packed: Packed, floor: Floor, counts_busy: bool
+    view: PoolView,
+    allocator: Allocator,
+    supply: Supply,
+    packed: Packed,
+    floor: Floor,
+    counts_busy: bool,
+    in_the_way: set[str],
 ) -> Proposals:
-    """Close the spare nodes that have been idle long enough, and any nodes above `max_nodes`."""
+    """Close the spare nodes that have been idle long enough, and any nodes above `max_nodes`.
+
+    The spare nodes that are `in_the_way` of other pools' work are deleted without waiting.
+    """
     if view.demand.problem is not None:
         return Proposals()
     if not view.may_disturb:
@@ -69,12 +78,13 @@ def scale_in(
             smallest_size = max(floor) if view.holds_floor(node) else floor.recent_peak
             if size <= smallest_size:
                 continue
-            if counts_busy and node.report and not is_leaving(view, node):
+            if counts_busy and node.report and not is_leaving(view, node) and node.id not in in_the_way:
                 idle_until = node.report.since + idle_timeouts[node.set_key]
                 if view.now < idle_until:
                     proposals.look_again.append(idle_until)
                     continue
-        proposals.close(node, _reason(view, allocator, node, has_room=over_ceiling <= 0))
+        has_room = over_ceiling <= 0 and node.id not in in_the_way
+        proposals.close(node, _reason(view, allocator, node, has_room))
         size, over_ceiling = size - 1, over_ceiling - 1
     return proposals
 

@@ -18,6 +18,7 @@ from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.plan import parking, passed_over
 from fleetkeeper.core.plan.allocator import Allocator
 from fleetkeeper.core.plan.backlog import Needs, needs_of
+from fleetkeeper.core.plan.holding import hold_spares, spares_in_the_way
 from fleetkeeper.core.plan.limits import is_over_a_ceiling
 from fleetkeeper.core.plan.packing import Backlog, Offer
 from fleetkeeper.core.plan.proposals import Closings, Proposals, Why, ranked
@@ -59,6 +60,10 @@ class Sizing:
     counted_out: Sequence[Node] = ()
     """The nodes that were not counted as supply."""
     forecast: ForecastStatus | None = None
+    wanted_as_spares: int = 0
+    """How many of the wanted nodes are spares that the pool has learnt to hold. No work waits for these."""
+    bought_as_spares: int = 0
+    """How many of the nodes to launch or start are such spares."""
 
 
 def size(view: PoolView, closings: Closings, quotas: Mapping[str, QuotaState]) -> Sizing:
@@ -75,13 +80,16 @@ def size(view: PoolView, closings: Closings, quotas: Mapping[str, QuotaState]) -
     minimum, spare_nodes = pool.floors(view.now)
     needs = needs_of(view, supply, spare_nodes)
     expected = expect(view, supply, needs)
-    needs = needs._replace(spare_nodes=max(spare_nodes, expected.spares))
     backlog, packed, verdict = _pack_work(view, supply, needs)
 
-    # Buy the rest, for the work first and then for the minimum.
+    # Buy the rest, for the work first, then for the learnt spares, and then for the minimum.
     usable, too_small = _usable_offerings(view, packed, backlog)
     bought = replacer.lend_successors(backlog) + allocator.buy(backlog, usable)
     unplaced = backlog.waiting
+    in_the_way = spares_in_the_way(view, supply, packed, quotas)
+    learnt_spares = 0 if backlog.left else expected.spares - spare_nodes
+    held = hold_spares(view, allocator, packed, learnt_spares, in_the_way)
+    packed, bought = held.packed, bought + held.bought
     top_up = Backlog([Work(max(0, minimum - supply.total - bought), sets=view.floor_offerings)])
     topped_up = allocator.buy(top_up)
     unmet = allocator.count_unmet(backlog)
@@ -92,7 +100,7 @@ def size(view: PoolView, closings: Closings, quotas: Mapping[str, QuotaState]) -
     # Give up what is spare. A peak holds nodes of every offering, which a spot-only minimum must not do.
     peaks = recent_peaks(view, needed if view.floor_offerings else wanted, needs.counts_busy)
     floor = Floor(minimum, recent_peak=peaks[0][1] if peaks else 0)
-    scaled_in = scale_in(view, allocator, supply, packed, floor, needs.counts_busy)
+    scaled_in = scale_in(view, allocator, supply, packed, floor, needs.counts_busy, in_the_way)
     replacer.launch(supply, packed, scaled_in.closings)
     room = parking.make_room(view, closings, allocator.started, allocator.shortages, quotas)
 
@@ -116,6 +124,8 @@ def size(view: PoolView, closings: Closings, quotas: Mapping[str, QuotaState]) -
         can_still_buy=[view.new_offer(each) for each in usable if allocator.limits.of_all(each).nodes > 0],
         counted_out=supply.counted_out,
         forecast=expected.status,
+        wanted_as_spares=min(held.kept + held.bought, wanted - minimum),
+        bought_as_spares=held.bought,
     )
 
 

@@ -5,13 +5,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fleetkeeper.core import forecast
-from fleetkeeper.core.forecast import DemandHistory, LeadTimes
-from fleetkeeper.core.forecast.history import MINUTE
+from fleetkeeper.core.forecast import DemandHistory, LeadTimes, Reading
+from fleetkeeper.core.forecast.budget import relative_cost
 from fleetkeeper.core.forecast.lead_times import Coming
+from fleetkeeper.core.node.handshake import used_up
+from fleetkeeper.core.node.states import Report
 from fleetkeeper.core.plan.backlog import Needs
 from fleetkeeper.core.plan.packing import Backlog
-from fleetkeeper.core.plan.supply import Supply
-from fleetkeeper.core.plan.view import PoolView
+from fleetkeeper.core.plan.supply import SERVING, Supply
+from fleetkeeper.core.plan.view import OfferingPlan, PoolView
 from fleetkeeper.core.status import ForecastStatus
 
 
@@ -26,21 +28,59 @@ class Expected(NamedTuple):
 
 
 def expect(view: PoolView, supply: Supply, needs: Needs) -> Expected:
-    """Add this pass's demand to the history, and work out the spares. Without a forecast, nothing is kept."""
-    pool, now, parks = view.pool, view.now, view.pool.park_for is not None
-    if pool.forecast is None:
+    """Add this pass to the history, and work out the spares. A pool that learns no spares keeps nothing."""
+    pool, now = view.pool, view.now
+    if not pool.learns_spares:
         return Expected()
     history = view.snapshot.memory.forecast or DemandHistory()
     history = replace(history, lead_times=_updated_lead_times(view, supply, history.lead_times))
+    history = forecast.learn(history, pool, _reading(view, supply, needs, history), now)
+    spares = forecast.wanted_spares(history, pool, now)
+    status = ForecastStatus(spares=spares, text=forecast.explain(history, pool, now))
+    next_look = forecast.next_look(history, pool, now)
+    return Expected(history, status, look_again=() if next_look is None else (next_look,))
+
+
+def _reading(view: PoolView, supply: Supply, needs: Needs, history: DemandHistory) -> Reading:
+    """Tell from the nodes' timestamps what has happened since the last pass, however long ago that was."""
+    elapsed = history.seconds_since_seen(view.now)
+    last_pass_at, costs = view.now - elapsed, _relative_costs(view)
+    spent = elapsed * sum(cost * _billed_vms(offering) for offering, cost in costs.items())
+    worked, newly_used_up = 0.0, 0
+    for node in view.in_phase(*SERVING):
+        if node.report is None:
+            continue
+        seconds = _seconds_worked(node.report, last_pass_at, view.now)
+        worked += seconds
+        spent -= seconds * costs[view.offering_of(node)]
+        if node.idle and node.report.since > last_pass_at and used_up(node, view.pool):
+            newly_used_up += 1
+    reading = Reading(
+        demand=_demand_in_nodes(view, supply, needs),
+        used_up=newly_used_up,
+        worked=worked,
+        spent=max(0, spent),
+        spare_cost=min(costs.values(), default=1),
+    )
     # A source that cannot be read shows no work, and its return would look like a rise.
-    demand = history.demand if view.demand.problem is not None else _demand_in_nodes(view, supply, needs)
-    history = forecast.observed(history, demand, history.lead_times.lead(parks), now)
-    # Spares that the ceiling has no room for would show the pool as short, though no work waits.
-    room_under_ceiling = max(0, (pool.max_nodes or 0) - demand)
-    spares = min(forecast.spares(history, pool.forecast, now), room_under_ceiling)
-    status = ForecastStatus(spares=spares, text=forecast.explain(history, pool.forecast, parks, now))
-    next_minute = (now // MINUTE + 1) * MINUTE
-    return Expected(history, status, look_again=(next_minute,) if spares else ())
+    return reading if view.demand.problem is None else reading._replace(demand=history.demand, used_up=0)
+
+
+def _relative_costs(view: PoolView) -> dict[OfferingPlan, float]:
+    offerings = view.offerings.values()
+    regular_prices = [each.hourly_price for each in offerings if each.hourly_price and not each.spot]
+    regular_price = min(regular_prices, default=None)
+    return {each: relative_cost(each.spot, each.hourly_price, regular_price) for each in offerings}
+
+
+def _billed_vms(offering: OfferingPlan) -> int:
+    return offering.pending + sum(not node.stopped and not node.parked for node in offering.nodes)
+
+
+def _seconds_worked(report: Report, since: float, now: float) -> float:
+    if report.load.running:
+        return max(0, now - max(report.since, since))
+    return min(report.busy_seconds, max(0, report.since - since))
 
 
 def _demand_in_nodes(view: PoolView, supply: Supply, needs: Needs) -> int:

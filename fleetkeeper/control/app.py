@@ -14,6 +14,7 @@ from fleetkeeper.control.ports import (
     Row,
     Scheduler,
     Source,
+    SourceError,
     Subscriptions,
     Tables,
     Telemetry,
@@ -70,6 +71,8 @@ class App:
     """The node rows of each large pool, by the pool's partition."""
     rests: dict[str, "Rest"] = field(default_factory=dict, repr=False)
     """The empty pools that this process has found at rest, by name."""
+    vault_reads: dict[str, tuple[float, str | SourceError]] = field(default_factory=dict, repr=False)
+    """For each secret that this process has asked the vault for: when to ask again, and the outcome."""
     fleet_size: FleetSize = field(default_factory=FleetSize, repr=False)
 
     def new_id(self) -> str:

@@ -19,6 +19,7 @@ Reason = Literal[
     "parked_in_the_way",
     "cannot_reimage",
     "reimage",
+    "boot_failed",
     "boot_timeout",
     "lost",
     "dearer_set",
@@ -75,6 +76,7 @@ RULES: dict[Reason, Rule] = {
         may_interrupt=True,
     ),
     "reimage": Rule("reimage", "returning", "An operator asked for a reimage.", may_interrupt=True),
+    "boot_failed": Rule("remove", "out", "Its boot script failed."),
     "boot_timeout": Rule("remove", "out", "Did not come up, or did not report, within boot_timeout."),
     "lost": Rule("remove", "out", "Silent for too long."),
     # There is no point in mending a node that is being replaced.

@@ -82,6 +82,12 @@ class BootTimedOut(Event, frozen=True):
     """boot_timeout"""
 
 
+class BootScriptFailed(Event, frozen=True):
+    """its boot script fails"""
+
+    booting_since: float
+
+
 class CreationFailed(Event, frozen=True):
     """its creation fails, or outlasts boot_timeout"""
 
@@ -213,6 +219,7 @@ MOVES: dict[str, tuple[Move, ...]] = {
         Move(_ANY_HEALTH, Booted, Booting, lambda _, event: {"since": event.at}),
         Move((Unheard, Booting, BootFailed, Reporting, Lost), Unwatch, Unwatched),
         Move((Booting,), BootTimedOut, BootFailed, lambda old, _: {"since": old.since}),
+        Move((Unwatched, Booting), BootScriptFailed, BootFailed, lambda _, new: {"since": new.booting_since}),
         Move((Unwatched, Unheard), CreationFailed, Unprovisioned),
         Move((Unprovisioned,), CreationEnded, Unwatched),
         Move((Reporting,), FellSilent, Lost, lambda old, _: {"report": old.report}),

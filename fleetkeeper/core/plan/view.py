@@ -193,7 +193,7 @@ class OfferingPlan:
     @property
     def backoff(self) -> Backoff | None:
         """The wait that keeps the offering from being asked now."""
-        scopes = scope_of("grow", self.offering.name), scope_of("boot", self.offering.name)
+        scopes = scope_of("grow", self.offering.name), scope_of("boot", self.offering.name), "boot"
         return self.scale_set.state.backoff(self.scale_set.now, *scopes)
 
 

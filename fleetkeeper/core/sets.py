@@ -148,6 +148,8 @@ class PoolState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     evictions: int = 0
     wake_at: float = 0
     """When the latest delayed wake-up is due."""
+    look_at: float | None = None
+    """When the last pass wanted the next one, which may be later than `wake_at`."""
     sampled_at: float = 0
     recorded: tuple[str, ...] = ()
     """A key for each alert and dry-run decision that still applies, so that each is recorded only once."""

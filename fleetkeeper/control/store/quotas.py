@@ -39,6 +39,20 @@ async def save_quotas(
     for key, state in changed.items():
         if key in stored:
             await _wake_pools_given_room(app, stored[key].value, state, except_pool=pool)
+            await _wake_pools_in_the_way(app, stored[key].value, state)
+
+
+async def _wake_pools_in_the_way(app: App, old: QuotaState, new: QuotaState) -> None:
+    """Wake the pools whose quota other work has just begun to wait for, since they may have idle VMs."""
+    in_the_way = [
+        claim.pool
+        for key, claim in new.claims.items()
+        if claim.nodes
+        and key in old.claims
+        and new.room_after_other_pools(key) < 0 <= old.room_after_other_pools(key)
+    ]
+    for pool in dict.fromkeys(in_the_way):
+        await wake(app, pool)
 
 
 async def _wake_pools_given_room(

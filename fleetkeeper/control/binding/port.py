@@ -7,7 +7,7 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 
 from fleetkeeper.core.cloud import Vm
 from fleetkeeper.core.demand import Demand, JobRun, Work
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.states import EVICTION_NOTICE, Node
 from fleetkeeper.core.resources import Resources
 
 R = TypeVar("R")
@@ -38,10 +38,15 @@ class Host(NamedTuple):
     set_key: str
     generation: int
     """When the VM was created or last reimaged, in whole seconds, so that each reimage raises it."""
+    eviction_notice_at: float | None = None
+    went_down_unasked: bool = False
+    """The VM has gone or stopped, and no action of Fleetkeeper's did that."""
 
     @classmethod
     def of(cls, node: Node) -> "Host":
-        return cls(node.vm, node.set_key, round(node.born_at))
+        notice_at = None if node.taken_at is None else node.taken_at - EVICTION_NOTICE
+        went_down_unasked = (node.gone or node.stopped) and not (node.commitment or node.parked)
+        return cls(node.vm, node.set_key, round(node.born_at), notice_at, went_down_unasked)
 
     @property
     def incarnation(self) -> Incarnation:

@@ -2,19 +2,26 @@
 
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from fleetkeeper import settings as app_settings
 from fleetkeeper.adapters import telemetry as telemetry_adapter
 from fleetkeeper.adapters.identity import identity_of
+from fleetkeeper.boot import custom_data
 from fleetkeeper.compute.aks.access import AksClusters
 from fleetkeeper.compute.aks.group import NodePoolGroup
 from fleetkeeper.compute.aks.reader import AksReader
 from fleetkeeper.compute.arm.gate import StoredGate
+from fleetkeeper.compute.machines.group import Deployment, MachinesGroup
+from fleetkeeper.compute.prices import RetailPrices
 from fleetkeeper.compute.scale_set.group import ScaleSetGroup
 from fleetkeeper.compute.scale_set.reader import AzureCompute
 from fleetkeeper.config import SetConfig
+from fleetkeeper.config.sets import MachinesSet
+from fleetkeeper.control import machines
 from fleetkeeper.control.app import App
+from fleetkeeper.control.checkin import machine_tokens
 from fleetkeeper.control.ports import Blobs, NodeGroup, Queues, Tables, Telemetry
 from fleetkeeper.control.store.fleet import FleetStore
 from fleetkeeper.sources import SCHEDULERS, SOURCES
@@ -46,15 +53,29 @@ def assemble(
     )
     aks = AksReader(compute)
 
+    prices_endpoint = app_settings.prices_endpoint(settings, arm_endpoint)
+    deployment = Deployment(
+        name=app_settings.deployment_name(settings),
+        compute=compute,
+        now=now,
+        random=rng,
+        select=lambda section: machines.select(app, section),
+        all_sets=lambda: machines.all_sets(app),
+        boot_documents=lambda pool_name, vm_names: _boot_documents(app, pool_name, vm_names),
+    )
+
     def group(entry: SetConfig) -> NodeGroup:
+        if isinstance(entry, MachinesSet):
+            return MachinesGroup(deployment, entry)
         return NodePoolGroup(aks, entry) if entry.ref.cluster else ScaleSetGroup(compute, rng, entry)
 
-    return App(
+    app = App(
         tables=tables,
         queues=queues,
         blobs=blobs,
         compute=compute,
         clusters=AksClusters(aks),
+        prices=RetailPrices(prices_endpoint, compute.arm.transport) if prices_endpoint else None,
         group=group,
         fleet=fleet,
         telemetry=telemetry,
@@ -65,6 +86,17 @@ def assemble(
         settings=settings,
         identity=identity_of(credential),
     )
+    return app
+
+
+async def _boot_documents(app: App, pool_name: str, vm_names: Sequence[str]) -> dict[str, str]:
+    """Return the custom data of each new VM, with a token that admits that VM alone."""
+    pool_name, pool = (await app.fleet.read(max_age=30)).find(pool_name)
+    tokens = await machine_tokens.issue(app, pool_name, vm_names)
+    return {
+        name: custom_data(settings=app.settings, pool_name=pool_name, pool=pool, vm_name=name, token=token)
+        for name, token in tokens.items()
+    }
 
 
 async def close(app: App) -> None:

@@ -92,6 +92,15 @@ def prices_endpoint(settings: Mapping[str, str], arm: str) -> str | None:
     return PUBLIC_PRICES if arm == PUBLIC_ARM else None
 
 
+def deployment_name(settings: Mapping[str, str]) -> str:
+    """All of a deployment's state is in one storage account, so that account's name tells it from others."""
+    return storage_account(settings).name if _has_storage(settings) else "local"
+
+
+def _has_storage(settings: Mapping[str, str]) -> bool:
+    return any(name.lower().startswith(STORAGE.lower()) for name in settings)
+
+
 def machine_defaults(settings: Mapping[str, str]) -> tuple[str | None, str | None]:
     """The ids of the resource group and of the subnet that the deployment made for machines, if it did."""
     return text(settings, MACHINES_GROUP) or None, text(settings, MACHINES_SUBNET) or None

@@ -131,8 +131,8 @@ class Surveyor:
             missing = self._once(self._missing_features, ref.subscription)
             found.missing_features = await optional("subscription's features", missing) or []
         found.grants = await optional("rights", azure.grants(ref))
-        sizes = await optional("VM size", self._once(azure.sizes, ref.subscription, spec.region))
-        by_name = {size.name.lower(): size for size in sizes or ()}
+        skus = await optional("VM size", self._once(azure.skus, ref.subscription, spec.region))
+        by_name = {sku.size.name.lower(): sku.size for sku in skus or ()}
         found.sizes = [by_name.get(name.lower(), Size(name)) for name in spec.mix or [spec.size] if name]
         usages = await optional("quotas", self._once(azure.usages, ref.subscription, spec.region))
         drawn_on = [quota.SPOT] if spec.spot else [quota.REGIONAL, *(size.family for size in found.sizes)]

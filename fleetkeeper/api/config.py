@@ -6,6 +6,7 @@ from fleetkeeper.api.route import Call, Routes
 from fleetkeeper.common.errors import NotFound
 from fleetkeeper.config.document import MAX_BYTES
 from fleetkeeper.config.parse import normalised, parse_config
+from fleetkeeper.control.machines import check_new_machines
 from fleetkeeper.control.operator import revisions
 from fleetkeeper.formats.views import Revision, Revisions, Rollback
 
@@ -21,7 +22,9 @@ async def get_config(call: Call) -> dict[str, Any]:
 @routes.add("PUT", "config", "admin", limit=MAX_BYTES)
 async def put_config(call: Call, body: bytes) -> Revision:
     """Put a whole configuration in force, as YAML or JSON. A refused one changes nothing."""
-    return await revisions.apply(call.app, parse_config(body), by=call.by)
+    config = parse_config(body)
+    await check_new_machines(call.app, config)
+    return await revisions.apply(call.app, config, by=call.by)
 
 
 @routes.add("GET", "config/revisions", "reader")

@@ -8,6 +8,7 @@ from fleetkeeper.api import (
     jobs,
     keys,
     looking,
+    machines,
     marks,
     paths,
     removal,
@@ -18,7 +19,7 @@ from fleetkeeper.api import (
 from fleetkeeper.api.route import Route
 from fleetkeeper.common.errors import NotFound, Refused
 
-_SUBJECTS = (looking, marks, cost, config, steering, workers, keys, backups, tokens, jobs, removal)
+_SUBJECTS = (looking, marks, cost, config, machines, steering, workers, keys, backups, tokens, jobs, removal)
 
 ROUTES: tuple[Route, ...] = tuple(route for subject in _SUBJECTS for route in subject.routes)
 """The routes for callers who have a role. Each is served under /api and under /api/v1."""

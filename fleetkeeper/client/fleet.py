@@ -15,6 +15,7 @@ from fleetkeeper.core.status import Decision, Status
 from fleetkeeper.cost.report import CostReport
 from fleetkeeper.formats.access import DEFAULT_KEY_LIFE, Caller, KeyRequest, Keys, KeyView, NewKey, Role
 from fleetkeeper.formats.backup import opened
+from fleetkeeper.formats.machines import MachinesReport
 from fleetkeeper.formats.views import (
     MAX_HISTORY,
     Audit,
@@ -87,6 +88,14 @@ class Client:
         groups = by if isinstance(by, str) else ",".join(by)
         return self.http.read(
             CostReport, "/cost", pool=pool, by=groups, days=days, start=start, end=end, tag=tag
+        )
+
+    def machines(
+        self, *, cpus: int = 2, memory_gb: float | None = None, architecture: str = "x64"
+    ) -> MachinesReport:
+        """The sizes and prices that a pool of such machines would get, and how many could run at once."""
+        return self.http.read(
+            MachinesReport, "/machines", cpus=cpus, memory_gb=memory_gb, architecture=architecture
         )
 
     def nodes(self, pool: str) -> list[NodeView]:

@@ -2,6 +2,6 @@
 
 Each configured set gets one `NodeGroup` (see `control.ports`), and each group has a `Ledger` (see
 `core.ledger`) that answers the planner's questions without any I/O. `scale_set` is the driver for a
-user's own scale sets, and `aks` is the driver for node pools of AKS. `counted` holds what any driver needs
-that can only ask Azure for a number of VMs.
+user's own scale sets, `aks` is the driver for node pools of AKS, and `machines` creates VMs by name.
+`counted` holds what any driver needs that can only ask Azure for a number of VMs.
 """

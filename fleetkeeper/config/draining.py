@@ -1,6 +1,7 @@
 """A pool's settings while an operator drains the pool, or some of its scale sets, to nothing."""
 
 from collections.abc import Collection
+from typing import Any
 
 from fleetkeeper.config.demand import TargetDemand
 from fleetkeeper.config.pools import Pool
@@ -20,7 +21,8 @@ class _DrainingMachines(DrainingSet, MachinesSet):
 
 def _draining(entry: SetConfig) -> DrainingSet:
     kind = _DrainingMachines if isinstance(entry, MachinesSet) else DrainingSet
-    return kind.model_construct(**dict(entry) | {"max_nodes": 0})
+    fields: dict[str, Any] = dict(entry) | {"max_nodes": 0}
+    return kind.model_construct(**fields)
 
 
 def with_sets_draining(pool: Pool, set_keys: Collection[str]) -> Pool:

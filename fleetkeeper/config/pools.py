@@ -43,9 +43,7 @@ MAX_SETS_PER_POOL = 50
 class Pool(Section):
     mode: Mode = "observe"
     scale_sets: tuple[SetConfig, ...] = Field((), max_length=MAX_SETS_PER_POOL)
-    machines: Machines | None = Field(
-        None, description="VMs that Fleetkeeper creates itself."
-    )
+    machines: Machines | None = Field(None, description="VMs that Fleetkeeper creates itself.")
     demand: AnyDemand
     busy: Literal["always", "check-in", "never"] | None = Field(
         None, description="How to tell that a node is busy. Default always; left out where the demand knows."
@@ -280,10 +278,8 @@ class Config(Section):
         """
         if self.currency:
             return self.currency
-        typed = (
-            price for entry in pool.scale_sets for price in (entry.hourly_price, entry.parked_hourly_price)
-        )
-        return "" if any(typed) else "USD"
+        has_typed_prices = any(entry.hourly_price or entry.parked_hourly_price for entry in pool.scale_sets)
+        return "" if has_typed_prices else "USD"
 
     @model_validator(mode="after")
     def _no_overlap(self) -> Self:

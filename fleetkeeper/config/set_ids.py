@@ -94,6 +94,10 @@ def az_node_pool(verb: str, ref: SetRef) -> str:
     return f"az aks nodepool {verb} {place} --cluster-name {ref.cluster} --name {ref.name}"
 
 
+def subscription_of(resource_id: str) -> str:
+    return resource_id.split("/")[2].lower()
+
+
 def machines_id(group_id: str | None, pool_name: str) -> str:
     """Return the id of a pool's machines. Where no deployment has been asked, their group may be unknown."""
     return f"{group_id or _NO_GROUP}/{_MACHINES}/{pool_name.lower()}"

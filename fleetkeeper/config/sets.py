@@ -1,6 +1,6 @@
 """The sets of a pool: the entries of its `scale_sets`, or the one that stands for its `machines`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 from pydantic import Field, field_validator, model_validator
 
@@ -48,7 +48,7 @@ class MachinesSet(SetConfig):
     """The pool's section, with the deployment's group and subnet filled in where those are known."""
 
     @classmethod
-    def of(cls, pool_name: str, machines: Machines) -> Self:
+    def of(cls, pool_name: str, machines: Machines) -> "MachinesSet":
         set_id = machines_id(machines.resource_group, pool_name)
         return cls.model_construct(id=set_id, name="machines", machines=machines)
 

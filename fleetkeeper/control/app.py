@@ -10,6 +10,7 @@ from fleetkeeper.control.ports import (
     Blobs,
     Clusters,
     NodeGroup,
+    Prices,
     Queues,
     Row,
     Scheduler,
@@ -52,6 +53,8 @@ class App:
     blobs: Blobs
     compute: Subscriptions
     clusters: Clusters
+    prices: Prices | None = None
+    """This is None where no price is to be asked for."""
     group: Callable[[SetConfig], NodeGroup]
     """This function gives a configured set its compute driver."""
     fleet: "FleetStore"

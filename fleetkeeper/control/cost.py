@@ -59,7 +59,9 @@ async def read(
     if pool is not None and not (names or latest):
         raise NotFound(f"There is no pool {pool[:80]!r}, and there was none from {start} to {end}.")
     tags = (name for each, config in fleet.pools.items() if wanted(each) for name in config.tags)
-    return report([latest[key] for key in sorted(latest)], start, end, by, tag, tags, "USD")
+    return report(
+        [latest[key] for key in sorted(latest)], start, end, by, tag, tags, fleet.config.currency or ""
+    )
 
 
 def _period(today: date, start: date | None, end: date | None, days: int | None) -> tuple[date, date]:

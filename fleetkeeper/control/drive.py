@@ -15,6 +15,7 @@ from fleetkeeper.control.reconcile.storing import StalePlan
 from fleetkeeper.control.store import storage
 from fleetkeeper.control.store.history import log
 from fleetkeeper.control.store.lease import LeaseHeld, LeftToQueue, TooSoon
+from fleetkeeper.control.store.prices import ReadPrices, fetch_prices, is_about_prices, stored_prices
 from fleetkeeper.control.wake import Reconcile, claim_next_pass, wake, wake_again
 
 HTTP_TIMEOUT = 1.5
@@ -43,10 +44,21 @@ async def on_reconcile(app: App, body: str | bytes) -> None:
 
 async def on_action(app: App, body: str | bytes) -> None:
     """Take the next step of the intent that a message names, and run a pass if the intent has ended."""
+    if is_about_prices(body):
+        return await _read_prices(app, storage.decode(body, ReadPrices))
     message = storage.decode(body, Act)
     has_ended = await step(app, message)
     if has_ended:
         await reconcile_now(app, message.pool, BACKGROUND_TIMEOUT)
+    return None
+
+
+async def _read_prices(app: App, message: ReadPrices) -> None:
+    """Fetch a region's prices. If they are its first, have the pools take them in at once."""
+    had_none = not await stored_prices(app, message.region, message.currency)
+    if await fetch_prices(app, message.region, message.currency) and had_none:
+        for name, pool in (await app.fleet.read()).pools.items():
+            await wake(app, name, [entry.ref.key for entry in pool.scale_sets if entry.hourly_price is None])
 
 
 async def reconcile_now(app: App, pool: str, timeout: float = HTTP_TIMEOUT) -> None:

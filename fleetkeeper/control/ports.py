@@ -6,11 +6,12 @@ from contextvars import ContextVar
 from typing import Literal, NamedTuple, Protocol
 
 from fleetkeeper.config.set_ids import SetRef
-from fleetkeeper.core.cloud import Failure, Progress, ScaleSet, Size, Usage, Vm
+from fleetkeeper.core.cloud import Failure, Progress, ScaleSet, Sku, Subnet, Usage, Vm
 from fleetkeeper.core.demand import Demand
 from fleetkeeper.core.intents import Call, Launch, Trim
 from fleetkeeper.core.ledger import Ledger
 from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.sets import SetState
 from fleetkeeper.core.status import Decision, PoolStatus, QuotaStatus
 
 ANY = "*"
@@ -133,6 +134,9 @@ CallKind = Literal[
     "poll_node_pool",
     "resize_node_pool",
     "delete_machines",
+    "list_machines",
+    "create_machine",
+    "delete_machine",
 ]
 """The calls to Azure, as rate limits and metrics tell them apart."""
 CALL_TIMEOUT = 25.0
@@ -146,19 +150,33 @@ acting = ContextVar("acting", default=False)
 class Gate(Protocol):
     """Stands before every request to Azure, each page included."""
 
-    async def admit(self, subscription: str, kind: CallKind, set_key: str | None = None) -> None:
-        """Take the call's tokens, or raise `Deferred`."""
+    async def admit(
+        self, subscription: str, kind: CallKind, set_key: str | None = None, calls: int = 1
+    ) -> None:
+        """Take the tokens for so many calls, or raise `Deferred`."""
+
+    async def admit_up_to(self, subscription: str, kind: CallKind, calls: int) -> int:
+        """Take the tokens for as many of so many calls as may be made at once, and return how many."""
 
     async def throttled(self, subscription: str, failure: Failure) -> None:
         """Record a 429, for every instance to obey."""
 
 
 class Subscriptions(Protocol):
-    """What Azure says of a whole subscription. Both methods raise `AzureError` or `Deferred`."""
+    """What Azure says of a whole subscription. Each method raises `AzureError` or `Deferred`."""
 
-    async def usages(self, subscription: str, region: str) -> list[Usage]: ...
+    async def usages(
+        self, subscription: str, region: str, *, with_addresses: bool = False
+    ) -> list[Usage]: ...
 
-    async def sizes(self, subscription: str, region: str) -> list[Size]: ...
+    async def skus(self, subscription: str, region: str) -> list[Sku]: ...
+
+    async def subnet(self, subnet_id: str) -> Subnet: ...
+
+
+class Prices(Protocol):
+    async def of_region(self, region: str, currency: str) -> dict[str, float]:
+        """Return what each kind of VM costs in an hour, by `price_key`, or raise `AzureError`."""
 
 
 class ClusterAccess(NamedTuple):
@@ -189,13 +207,12 @@ class GroupView(NamedTuple):
 class ReadRequest(NamedTuple):
     """What a pass knows before it reads a set. A driver may use it to save calls."""
 
-    last_spec: ScaleSet | None = None
+    state: SetState = SetState()
+    nodes: Sequence[Node] = ()
     surveyed: ScaleSet | None = None
     """The set as a survey has just read it, if that read is fresh enough to stand."""
-    protected: Sequence[Vm] = ()
-    """The VMs that had instance protection when it was last read."""
     may_be_acted_on: Callable[[], list[str]] = list
-    """Gives the vmIds of the other VMs whose protection could change the plan."""
+    """Gives the vmIds of the unprotected VMs whose protection could change the plan."""
     timeout: float | None = None
     """Past so many seconds, the read raises `TimeoutError`."""
 
@@ -231,7 +248,8 @@ class NodeGroup(Protocol):
 
     async def poll(self, url: str) -> Progress: ...
 
-    def writer(self) -> "GroupWriter": ...
+    def writer(self, deadline: float | None = None) -> "GroupWriter":
+        """A write of several calls starts none that would run past `deadline`, by the loop's clock."""
 
 
 class GroupWriter(Protocol):

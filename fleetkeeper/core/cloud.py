@@ -17,6 +17,43 @@ class NodeSettings(Struct, frozen=True, omit_defaults=True, kw_only=True):
     max_pods: int = 0
 
 
+class Choice(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """One kind of VM that a pool's own machines may be."""
+
+    size: str
+    spot: bool = False
+    local_disk: str = ""
+    """Where on the host the OS disk goes, as Azure names that place. Empty for a managed disk."""
+    premium_disk: bool = False
+    withdrawn_at: float | None = None
+    """Since when no new VM is to be of this kind. It stays in the list while VMs of it may exist."""
+
+    @property
+    def name(self) -> str:
+        return offering_name(self.size, self.spot)
+
+
+class Selection(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The kinds of VM that Fleetkeeper has chosen for a pool's own machines, best first."""
+
+    region: str
+    takes_addresses: bool = False
+    choices: tuple[Choice, ...] = ()
+    problem: str = ""
+    """Why no size fits, with the next step. Empty if one does."""
+    priced: bool = False
+    """Prices were known when the choice was made."""
+    chosen_at: float = 0
+
+
+class Leftovers(Struct, frozen=True, omit_defaults=True):
+    """The cards, addresses and disks that have outlived a set's VMs."""
+
+    count: int = 0
+    deletable: int = 0
+    counted_at: float = 0
+
+
 class ScaleSet(Struct, frozen=True, omit_defaults=True, kw_only=True):
     id: str
     region: str
@@ -44,11 +81,18 @@ class ScaleSet(Struct, frozen=True, omit_defaults=True, kw_only=True):
     off_limits: str = ""
     """The driver's own word for why the set takes no writes at present. Empty if it takes them."""
     node_settings: NodeSettings | None = None
+    selection: Selection | None = None
+    """This is set where Fleetkeeper chooses the size of each VM. `mix` then has the sizes that it names."""
+    leftovers: Leftovers = Leftovers()
     profile_hash: str = ""
     """A hash of what makes a model: the VM profile without `timeCreated`, the size and the zones."""
     profile_time: float | None = None
     profile: dict[str, str] = {}
     """The hashed fields, by dotted path. A value that could be secret is replaced by a short digest."""
+
+    @property
+    def runs_windows(self) -> bool:
+        return self.profile.get("storageProfile.osDisk.osType", "").lower() == "windows"
 
     @property
     def model_key(self) -> str:
@@ -91,9 +135,22 @@ class Vm(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     """Why the VM's protection could not be read. Such a VM must be taken as protected."""
 
 
+def offering_name(size: str, spot: bool) -> str:
+    return f"{size} spot" if spot else size
+
+
+def price_key(size: str, spot: bool, windows: bool = False) -> str:
+    """Return the key of a kind of VM in a list of prices."""
+    return offering_name(size, spot).lower() + (" windows" if windows else "")
+
+
 def offering_key(set_key: str, offering: str) -> str:
     """Return a key that is unique across sets. A set's only offering has no name, and takes the set's key."""
     return f"{set_key}|{offering}" if offering else set_key
+
+
+def set_key_of(offering_key: str) -> str:
+    return offering_key.partition("|")[0]
 
 
 class Size(Struct, frozen=True, omit_defaults=True):
@@ -113,8 +170,29 @@ class Size(Struct, frozen=True, omit_defaults=True):
         return Resources(self.cpus, self.memory_gb or math.inf, self.gpus)
 
 
+class Sku(Struct, frozen=True, array_like=True, kw_only=True):
+    """A VM size as one subscription may use it in one region."""
+
+    size: Size
+    usable_cpus: int
+    """A constrained size has fewer of these than a quota is charged for."""
+    is_restricted: bool = False
+    is_generation_2: bool = True
+    sold_as_spot: bool = True
+    takes_premium_disks: bool = False
+    local_disk: str = ""
+    """The place on the host that has the most room for an OS disk, as Azure names it."""
+    local_disk_gb: int = 0
+
+
+class Subnet(Struct, frozen=True):
+    region: str
+    has_way_out: bool
+    """Its VMs reach the internet without addresses of their own."""
+
+
 class Usage(Struct, frozen=True):
-    """A vCPU quota's figures. `name` is `cores`, `lowPriorityCores` or a family; empty if Azure gave none."""
+    """A quota's figures. `name` is a family or one of those in `core.quota`, and empty if Azure gave none."""
 
     name: str
     limit: int
@@ -151,6 +229,11 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     cpus_asked: int | None = None
     """The refusal's "Additional Required"."""
 
+    @property
+    def is_refusal(self) -> bool:
+        """Whether Azure's answer shows that the call changed nothing. After a 408 or a 5xx it may have."""
+        return self.status is not None and 400 <= self.status < 500 and self.status != 408
+
 
 class Progress(Struct, frozen=True):
     """How a write stands. `unknown` is an operation that Azure no longer remembers."""
@@ -160,6 +243,8 @@ class Progress(Struct, frozen=True):
     """Where to poll the operation. The URL is opaque and signed: keep it out of logs and pages."""
     retry_after: float | None = None
     failure: Failure | None = None
+    sent_count: int | None = None
+    """How many of a launch's VMs were really asked for, where that can be fewer than were meant to be."""
 
 
 class Signal(Struct, frozen=True, kw_only=True):

@@ -127,7 +127,7 @@ class ActOnVms(Delivery, frozen=True, kw_only=True, tag="act"):
 
 
 class Trim(Delivery, frozen=True, kw_only=True, tag="trim"):
-    """Has the driver give back requests for VMs that Azure still holds, and is never going to fill."""
+    """Has the driver give back what Azure holds for no VM: requests that it will never fill, or leftovers."""
 
     count: int
     nodes: tuple[str, ...] = ()

@@ -34,6 +34,8 @@ class Traits:
     """The calls that the set takes, each with the most VMs that one call may name."""
     overlaps: Mapping[Kind, frozenset[Kind]]
     """For each kind of write, the kinds that may be in flight when it is sent. By default, none may."""
+    writes_are_independent: bool = False
+    """Each write names all that it touches, so several may be sent at the very same time."""
     most_vms: int
     write_burst: int
     """How many launches Azure allows the set in quick succession."""
@@ -58,6 +60,10 @@ class Offering(NamedTuple):
     """What a new VM may turn out to be, largest first."""
     spot: bool
     hourly_price: float | None
+    takes_address: bool = False
+    """Each VM draws on the quota of public addresses."""
+    is_withdrawn: bool = False
+    """The offering is listed only because VMs of it may exist. It gets no launches."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +81,8 @@ class Estimate:
     """For the id of each launch, how many of its requests are still open."""
     abandoned: int = 0
     """How many of the unlisted VMs are never going to come. A `Trim` gives those back."""
+    leftovers: int = 0
+    """How many cards, addresses and disks have outlived their VMs. A `Trim` deletes those."""
     may_trim: bool = False
     launch_waits_for: str | None = None
     """Why a launch is not safe now, as the end of "It will grow once ..."."""

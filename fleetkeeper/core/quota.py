@@ -12,7 +12,9 @@ from fleetkeeper.core.cloud import Usage
 
 SPOT = "lowPriorityCores"
 REGIONAL = "cores"
+ADDRESSES = "PublicIPAddresses"
 UNLIMITED = 10**9
+_ADDRESSES_KEY = ADDRESSES.lower()
 _GUESS_SUFFIX = "/nodes"
 _ASKS_KEPT_SECONDS = 300.0
 _LARGEST_PROBE_STEP = 1024
@@ -21,6 +23,11 @@ _LARGEST_PROBE_STEP = 1024
 def key_of(name: str) -> str:
     """Return a quota's key. Azure spells the names of families with irregular case and spacing."""
     return name.lower().replace(" ", "")
+
+
+def unit_of(name: str) -> str:
+    """Return what Azure counts against the quota of this name."""
+    return "addresses" if key_of(name) == key_of(ADDRESSES) else "vCPUs"
 
 
 def place_key(subscription: str, region: str) -> str:
@@ -70,7 +77,7 @@ class Claim(Struct, frozen=True, omit_defaults=True, kw_only=True):
         """Return how much of this quota one node uses."""
         if key not in self.keys:
             return 0
-        return 1 if key.endswith(_GUESS_SUFFIX) else self.cpus
+        return 1 if key.endswith(_GUESS_SUFFIX) or key == _ADDRESSES_KEY else self.cpus
 
 
 class QuotaState(Struct, frozen=True, omit_defaults=True):

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from fleetkeeper.config import SetConfig
 from fleetkeeper.core.backoff import Backoff, back_off
-from fleetkeeper.core.cloud import Failure, ScaleSet, Size, Vm
+from fleetkeeper.core.cloud import Failure, ScaleSet, Size, Vm, price_key
 from fleetkeeper.core.forecast import DemandHistory
 from fleetkeeper.core.intents import Intent, Notes
 from fleetkeeper.core.model_history import ModelHistory
@@ -31,6 +31,11 @@ class SetState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sizes: dict[str, Size] = {}
     """Each size that the set offers or that its VMs have, by its name in lower case."""
     sizes_checked_at: float = 0
+    prices: dict[str, float] = {}
+    """Azure's list prices for those sizes, by `price_key`. A set whose price is configured has none."""
+    prices_in: str = ""
+    """The currency of those prices."""
+    prices_checked_at: float = 0
     quota_names: tuple[str, ...] = ()
     """The quotas that refusals have shown the set to draw on."""
     quota_cpus: int = 0
@@ -73,6 +78,24 @@ class SetState(Struct, frozen=True, kw_only=True, omit_defaults=True):
             if size.name.lower() == name:
                 return size
         return self.sizes.get(name, Size(vm.size)) if name else offered[-1]
+
+    def list_price(self, size: str, spot: bool) -> float | None:
+        return self.prices.get(price_key(size, spot, self.spec is not None and self.spec.runs_windows))
+
+    def hourly_price(self, entry: SetConfig) -> float | None:
+        """Return the price of a VM in a set that has one offering. A mix counts as its costliest size."""
+        if entry.hourly_price is not None or self.spec is None:
+            return entry.hourly_price
+        prices = [self.list_price(size, self.spec.spot) for size in self.spec.mix or (self.spec.size,)]
+        return max(filter(None, prices)) if all(prices) else None
+
+    def kinds_offered(self, entry: SetConfig) -> list[tuple[Size, bool]]:
+        """Return each size that a new VM may have, with whether the VM is then spot."""
+        sizes = self.sizes_offered(entry)
+        if self.spec is None or self.spec.selection is None:
+            return [(size, self.spec is not None and self.spec.spot) for size in sizes]
+        on_offer = [choice for choice in self.spec.selection.choices if choice.withdrawn_at is None]
+        return [(size, choice.spot) for size in sizes for choice in on_offer if choice.size == size.name]
 
     def is_spot(self, vm: Vm) -> bool:
         return vm.spot or (self.spec is not None and self.spec.spot)

@@ -42,6 +42,8 @@ class PoolSnapshot:
     demand: Demand = field(default_factory=Demand)
     other_pools: dict[str, OtherPool] = field(default_factory=dict)
     """The pools that count some of the same demand, by name."""
+    currency: str = ""
+    """The currency of all the pool's prices, or empty if the user typed them and named none."""
     scheduled: bool = False
     """A scheduler speaks for the nodes, and closes them."""
     quotas: dict[str, QuotaState] = field(default_factory=dict)

@@ -11,6 +11,7 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from fleetkeeper.config import Pool
+from fleetkeeper.core.cloud import offering_key, set_key_of
 from fleetkeeper.core.demand import JobRun
 from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.sets import SetState
@@ -55,13 +56,25 @@ def metered(
     busy_seconds, jobs_seen = _totals(snapshot.nodes.values(), meter.at)
     return replace(
         meter,
-        prices={s.ref.key: Prices(s.hourly_price, s.parked_hourly_price) for s in pool.scale_sets},
+        prices=_prices(snapshot, pool),
         resync_interval=pool.resync_interval,
         reports=pool.reports,
         waiting=sum(work.count for work in snapshot.demand.waiting) if knows_waits else None,
         busy_seconds=busy_seconds,
         jobs_seen=jobs_seen,
     )
+
+
+def _prices(snapshot: PoolSnapshot, pool: Pool) -> dict[str, Prices]:
+    """Return the prices of each kind of VM that the pool may have, by offering key."""
+    prices = {}
+    for entry in pool.scale_sets:
+        key = entry.ref.key
+        for offering in snapshot.ledgers[key].offerings(snapshot.sets[key]):
+            prices[offering_key(key, offering.name)] = Prices(
+                offering.hourly_price, entry.parked_hourly_price, offering.spot
+            )
+    return prices
 
 
 def advanced(
@@ -117,8 +130,8 @@ def _of_vms(
 ) -> Used:
     times: dict[tuple[str, bool], float] = {}
     for spell, count in found.items():
-        if spell.set_key in prices:
-            kind = spell.set_key, spell.billed == "running"
+        if spell.offering_key in prices:
+            kind = spell.offering_key, spell.billed == "running"
             times[kind] = times.get(kind, 0) + count * max(0, min(end, spell.end) - max(start, spell.start))
     total = Used()
     for (key, runs), seconds in times.items():
@@ -126,8 +139,8 @@ def _of_vms(
         running = seconds if runs else 0
         total += Used(
             running=running,
-            spot=running if spec and spec.spot else 0,
-            estimated=running if key in unwatched else 0,
+            spot=running if prices[key].spot or (spec and spec.spot) else 0,
+            estimated=running if set_key_of(key) in unwatched else 0,
             parked=seconds - running,
             cost=seconds / 3600 * (price or 0),
             priced=0 if price is None else seconds,

@@ -70,6 +70,7 @@ class Tally(Struct, frozen=True, omit_defaults=True, kw_only=True):
 class Prices(Struct, frozen=True, omit_defaults=True):
     running: float | None = None
     parked: float | None = None
+    spot: bool = False
 
 
 class Meter(Struct, frozen=True, omit_defaults=True, kw_only=True):

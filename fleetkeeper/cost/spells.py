@@ -18,7 +18,7 @@ _BEFORE_PHASE: dict[str, Billed] = {"parking": "running", "starting": "parked"}
 
 
 class Spell(NamedTuple):
-    set_key: str
+    offering_key: str
     billed: Billed
     start: float
     """Before the last pass, for a VM that existed then but was not listed."""
@@ -47,7 +47,7 @@ def spells(interval: Interval, unwatched: set[str]) -> Counter[Spell]:
     for vm_id, old in interval.before.items():
         new = interval.after.get(vm_id, old)
         if new is old and old.commitment is None:
-            steady.append((old.set_key, _billed(old)))
+            steady.append((old.offering_key, _billed(old)))
         else:
             found.update(_of_known(old, new, interval, old.set_key in unwatched))
     for vm_id in interval.after.keys() - interval.before.keys():
@@ -73,19 +73,19 @@ def _billed(node: Node) -> Billed | None:
 def _of_known(old: Node, new: Node, interval: Interval, unwatched: bool) -> Iterator[Spell]:
     start, end, was, now_is = interval.start, interval.end, _billed(old), _billed(new)
     if isinstance(old.presence, Missing) and now_is:
-        yield Spell(new.set_key, now_is, old.presence.since, end)  # A partial listing had left it out.
+        yield Spell(new.offering_key, now_is, old.presence.since, end)  # A partial listing had left it out.
         return
     if was and old.commitment and start < old.commitment.since <= end:
-        yield Spell(old.set_key, _BEFORE_PHASE.get(old.phase, was), start, old.commitment.since)
+        yield Spell(old.offering_key, _BEFORE_PHASE.get(old.phase, was), start, old.commitment.since)
         start = old.commitment.since
     # A change prompts a listing, so it is recent. If nobody was looking, the middle is the best guess.
     changed_at = end if was == now_is or not unwatched else (start + end) / 2
     if was != now_is and old.taken_at is not None:
         changed_at = min(end, max(start, old.taken_at))
     if was:
-        yield Spell(old.set_key, was, start, changed_at)
+        yield Spell(old.offering_key, was, start, changed_at)
     if now_is and changed_at < end:
-        yield Spell(new.set_key, now_is, changed_at, end)
+        yield Spell(new.offering_key, now_is, changed_at, end)
 
 
 def _of_new(node: Node, interval: Interval) -> Iterator[Spell]:
@@ -93,4 +93,4 @@ def _of_new(node: Node, interval: Interval) -> Iterator[Spell]:
     listed_at = interval.sets.get(node.set_key, SetState()).listed_at
     just_made = listed_at is not None and node.born_at >= listed_at - _LISTING_LAG and not node.commitment
     if just_made and (billed := _billed(node)):
-        yield Spell(node.set_key, billed, node.born_at, interval.end)
+        yield Spell(node.offering_key, billed, node.born_at, interval.end)

@@ -304,7 +304,7 @@ async def test_subscriptions_share_one_transport_and_one_token_for_the_endpoint(
     credential, transport = Credential(), DeadEnd()
     compute = AzureCompute("https://arm.test", credential, RecordingGate(), transport)
     for subscription in ("a", "b"):
-        await failure_of(compute.sizes(subscription, "eastus"))
+        await failure_of(compute.skus(subscription, "eastus"))
     assert [request.headers["Authorization"] for request in transport.requests] == ["Bearer the-token"] * 2
     assert credential.scopes == ["https://arm.test/.default"]
 

@@ -7,6 +7,7 @@ import pytest
 from fleetkeeper.compute.arm.classify import classify
 from fleetkeeper.compute.scale_set import bodies
 from fleetkeeper.compute.scale_set.profile import MAX_PROFILE, OVERFLOW
+from fleetkeeper.compute.scale_set.skus import parse_skus
 from fleetkeeper.compute.scale_set.vms import parse_uniform
 from fleetkeeper.core.cloud import Failure, Progress, Size, Usage, Vm
 from tests.support.canned_arm import REF, listed_vm
@@ -126,7 +127,7 @@ def test_recorded_usages_keep_only_vcpu_quotas():
 
 
 def test_recorded_sizes():
-    assert bodies.parse_sizes(sample("resource_skus"))[0] == [
+    assert [sku.size for sku in parse_skus(sample("resource_skus"))[0]] == [
         Size("Standard_D2_v2", 2, 7, "standardDv2Family", "x64"),
         Size("Standard_D13_v2_Promo", 8, 56, "standardDv2PromoFamily", ""),
     ]

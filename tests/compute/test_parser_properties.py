@@ -15,6 +15,7 @@ from fleetkeeper.common.errors import Refused
 from fleetkeeper.compute.arm.classify import MAX_MESSAGE, classify
 from fleetkeeper.compute.scale_set import bodies
 from fleetkeeper.compute.scale_set import vms as compute_vms
+from fleetkeeper.compute.scale_set.skus import parse_skus
 from tests.support.canned_arm import REF, listed_vm
 
 TIME = "2026-01-05T10:00:00Z"
@@ -47,7 +48,7 @@ PARSERS = {
     "flexible VMs": (partial(compute_vms.parse_flexible, REF.id), VMS, ValueError),
     "operation": (bodies.parse_operation, {"status": "Failed", "error": ERROR}, ValueError),
     "usages": (bodies.parse_usages, USAGES, ValueError),
-    "sizes": (bodies.parse_sizes, {"value": [SKU]}, ValueError),
+    "sizes": (parse_skus, {"value": [SKU]}, ValueError),
     "events": (parse_signals, [*EVENTS, EVENTS[0] | {"type": EVENT_TYPES[0]}], Refused),
 }
 

@@ -66,7 +66,7 @@ async def test_a_mix_avoids_a_size_that_is_out_of_stock(cloud, compute):
 
 @wired
 async def test_sizes_tell_their_gpus(cloud, compute):
-    gpus = {size.name: size.gpus for size in await compute.sizes(SUBSCRIPTION, REGION)}
+    gpus = {sku.size.name: sku.size.gpus for sku in await compute.skus(SUBSCRIPTION, REGION)}
     assert (gpus[D4], gpus["Standard_NC64as_T4_v3"]) == (0, 4)
 
 

@@ -54,7 +54,7 @@ class NodePoolGroup:
     async def poll(self, url: str) -> Progress:
         return await self._aks.compute.operation(self._ref.subscription, url, "poll_node_pool")
 
-    def writer(self) -> GroupWriter:
+    def writer(self, deadline: float | None = None) -> GroupWriter:
         # AKS's SDK takes a third of a second to load, which no other start of the app should pay.
         from fleetkeeper.compute.aks.writer import NodePoolWriter
 

@@ -76,7 +76,7 @@ class NodePoolLedger(CountedLedger):
 
     def offerings(self, state: SetState) -> Sequence[Offering]:
         spot = state.spec is not None and state.spec.spot
-        return [Offering("", state.sizes_offered(self._entry), spot, self._entry.hourly_price)]
+        return [Offering("", state.sizes_offered(self._entry), spot, state.hourly_price(self._entry))]
 
     def estimate(self, books: Books, pool: Pool, now: float) -> Estimate:
         """An operation lasts until its nodes have booted, which is too long for new work to wait behind."""

@@ -69,9 +69,9 @@ class Arm:
     ) -> None:
         self._endpoint = settings.arm_endpoint({settings.ARM_ENDPOINT: endpoint})
         self._origins = _origins(self._endpoint)
-        self._gate = gate
+        self.gate = gate
         secure = self._origins[0].startswith("https:")
-        self._transport = transport or transports.AioHttpTransport(use_env_settings=secure)
+        self.transport = transport or transports.AioHttpTransport(use_env_settings=secure)
         self._authentication: Any = policies.SansIOHTTPPolicy()
         if secure and credential is not None:
             scope = f"{self._origins[0]}.default"
@@ -79,7 +79,7 @@ class Arm:
         self._clients: dict[tuple[str, str], object] = {}
 
     async def close(self) -> None:
-        await self._transport.close()
+        await self.transport.close()
 
     def own_link(self, url: str) -> str:
         """A link from a reply. It is followed only to our own endpoint, because the token goes with it."""
@@ -97,14 +97,20 @@ class Arm:
         send: Callable[[ComputeManagementClient], Awaitable[AsyncHttpResponse]],
     ) -> AsyncHttpResponse:
         """Make the one request that `send` stands for. Any reply but a 2xx raises `AzureError`."""
-        await self._gate.admit(subscription, kind, set_key)
+        await self.gate.admit(subscription, kind, set_key)
+        return await self.call_admitted(subscription, send)
+
+    async def call_admitted(
+        self, subscription: str, send: Callable[[ComputeManagementClient], Awaitable[AsyncHttpResponse]]
+    ) -> AsyncHttpResponse:
+        """Like `call`, for a caller that has taken the tokens for several calls at once."""
         client = self.sdk_client(ComputeManagementClient, "mgmt-compute", subscription)
         response = await self._reply(send(client))
         if 200 <= response.status_code < 300:
             return response
         failure = classify(response.status_code, response.content, asked_wait(response))
         if response.status_code == 429:
-            await self._gate.throttled(subscription, failure)
+            await self.gate.throttled(subscription, failure)
         raise AzureError(failure)
 
     async def get(
@@ -163,7 +169,7 @@ class Arm:
                 cast(AsyncTokenCredential, object()),  # Required, though only our own policy asks for tokens.
                 subscription,
                 self._endpoint,
-                transport=self._transport,
+                transport=self.transport,
                 authentication_policy=self._authentication,
                 policies=[
                     policies.UserAgentPolicy(user_agent="fleetkeeper", sdk_moniker=moniker),

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from fleetkeeper.compute.arm.rates import Allowance, spend
+from fleetkeeper.compute.arm.rates import Allowance, available, spend
 from fleetkeeper.control.ports import CallKind, Deferred, Tables, Telemetry, acting
 from fleetkeeper.control.store import storage
 from fleetkeeper.control.store.fleet import FleetStore
@@ -48,8 +48,10 @@ class StoredGate:
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._queues: defaultdict[tuple[str, CallKind, bool], _WaitQueue] = defaultdict(_WaitQueue)
 
-    async def admit(self, subscription: str, kind: CallKind, set_key: str | None = None) -> None:
-        share = 1 - (await self._fleet.read(max_age=30)).config.rate_limit_reserve
+    async def admit(
+        self, subscription: str, kind: CallKind, set_key: str | None = None, calls: int = 1
+    ) -> None:
+        share = await self._share()
         queue = self._queues[subscription, kind, acting.get()]
         gives_up_at = queue.waited + _WORTH_WAITING
         async with queue.lock:
@@ -60,13 +62,25 @@ class StoredGate:
                         max(queue.last_retry_at, now) + _RETRY_SPACING, now + _LONGEST_RETRY_DELAY
                     )
                     raise Deferred(queue.last_retry_at)
-                if not (wait := await self._take(subscription, kind, set_key, share)):
+                if not (wait := await self._take(subscription, kind, set_key, share, calls)):
                     break
                 if wait > _WORTH_WAITING:
                     raise Deferred(self._now() + wait)
                 await asyncio.sleep(wait)
                 queue.waited += wait
-        self._telemetry.called_azure(kind)
+        self._count(kind, calls)
+
+    async def admit_up_to(self, subscription: str, kind: CallKind, calls: int) -> int:
+        share, admitted = await self._share(), 0
+
+        def take(allowance: Allowance, now: float) -> Allowance:
+            nonlocal admitted
+            admitted = min(calls, available(allowance, kind, share, now, acting.get()))
+            return spend(allowance, kind, None, share, now, acting.get(), admitted)[0]
+
+        await self._change(subscription, take)
+        self._count(kind, admitted)
+        return admitted
 
     async def throttled(self, subscription: str, failure: Failure) -> None:
         until = self._now() + (failure.retry_after or _DEFAULT_RETRY_AFTER) + _CLOCK_MARGIN
@@ -80,21 +94,39 @@ class StoredGate:
         # Not behind the lock: the calls that queue there must see it.
         await storage.update_or_replace(self._tables, self._rng, _address(subscription), Allowance, block)
 
-    async def _take(self, subscription: str, kind: CallKind, set_key: str | None, share: float) -> float:
+    async def _share(self) -> float:
+        return 1 - (await self._fleet.read(max_age=30)).config.rate_limit_reserve
+
+    def _count(self, kind: CallKind, calls: int) -> None:
+        for _ in range(calls):
+            self._telemetry.called_azure(kind)
+
+    async def _take(
+        self, subscription: str, kind: CallKind, set_key: str | None, share: float, calls: int
+    ) -> float:
         wait = 0.0
 
-        def take(old: Allowance | None) -> Allowance:
+        def take(allowance: Allowance, now: float) -> Allowance:
             nonlocal wait
-            now = self._now()
-            allowance = old or Allowance()
-            if now < allowance.blocked_until:
-                raise Deferred(allowance.blocked_until, allowance.blocked_by)
-            allowance, wait = spend(allowance, kind, set_key, share, now, acting.get())
+            allowance, wait = spend(allowance, kind, set_key, share, now, acting.get(), calls)
             return allowance
 
-        async with self._locks[subscription]:
-            await storage.update_or_replace(self._tables, self._rng, _address(subscription), Allowance, take)
+        await self._change(subscription, take)
         return wait
+
+    async def _change(self, subscription: str, take: Callable[[Allowance, float], Allowance]) -> None:
+        """Take tokens from the stored allowance, unless Azure has said to wait."""
+
+        def change(old: Allowance | None) -> Allowance:
+            allowance, now = old or Allowance(), self._now()
+            if now < allowance.blocked_until:
+                raise Deferred(allowance.blocked_until, allowance.blocked_by)
+            return take(allowance, now)
+
+        async with self._locks[subscription]:
+            await storage.update_or_replace(
+                self._tables, self._rng, _address(subscription), Allowance, change
+            )
 
 
 def _address(subscription: str) -> tuple[str, str, str]:

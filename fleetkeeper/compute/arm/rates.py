@@ -26,6 +26,8 @@ def _compute(name: str, size: float, per_minute: float, per_set: bool = False) -
 _READS = Bucket("reads", 250, 1500)
 _WRITES = Bucket("writes", 200, 600)
 _LISTS = _compute("lists", 1080, 360)
+_VM_LISTS = _compute("vm-lists", 900, 300)
+_DELETES = Bucket("deletes", 200, 600)
 _UPDATES = _compute("updates", 1500, 500)
 _SET_UPDATES = _compute("update", 12, 4, per_set=True)
 _SET_GETS = _compute("get", 36, 12, per_set=True)
@@ -40,7 +42,8 @@ BUCKETS: dict[CallKind, tuple[Bucket, ...]] = {
     "get_set": (_READS, _compute("gets", 2400, 800), _SET_GETS),
     "list_sets": (_READS, _LISTS),
     "list_vms": (_READS, _LISTS),
-    "list_flexible_vms": (_READS, _compute("vm-lists", 900, 300)),
+    "list_flexible_vms": (_READS, _VM_LISTS),
+    "list_machines": (_READS, _VM_LISTS),
     # Each VM has a bucket too, as large as its set's, and is read at most once for each listing.
     "get_vm": (_READS, _compute("vm-gets", 6000, 2000)),
     # Polls yield to listings, without which new nodes cannot take work.
@@ -54,6 +57,8 @@ BUCKETS: dict[CallKind, tuple[Bucket, ...]] = {
     "start": (_WRITES, _UPDATES),
     "deallocate": (_WRITES, _compute("deallocates", 525, 175), _compute("deallocate", 12, 4, per_set=True)),
     "act_on_vm": (_WRITES, _compute("vm-actions", 1500, 500)),
+    "create_machine": (_WRITES, _compute("vm-creates", 1500, 500)),
+    "delete_machine": (_DELETES, _compute("vm-deletes", 1500, 500)),
     # AKS refills its buckets steadily. A call to a cluster passes the cluster's key as its set's.
     "get_cluster": (_READS, Bucket("cluster", 60 - 1, 60, per_set=True)),
     "get_node_pool": (_READS, _OTHER_AKS_CALLS),
@@ -73,15 +78,34 @@ class Allowance(Struct, frozen=True, omit_defaults=True):
 
 
 def spend(
-    allowance: Allowance, kind: CallKind, set_key: str | None, share: float, now: float, acting: bool
+    allowance: Allowance,
+    kind: CallKind,
+    set_key: str | None,
+    share: float,
+    now: float,
+    acting: bool,
+    calls: int = 1,
 ) -> tuple[Allowance, float]:
-    """The allowance after one call, and how long that call must wait. If it must, nothing is spent."""
+    """The allowance after so many calls, and how long they must wait. If they must, nothing is spent."""
     full_at = {name: at for name, at in allowance.full_at.items() if at > now}
     wait = 0.0
     for bucket in BUCKETS[kind]:
-        name, part = (f"{bucket.name}:{set_key}", 1.0) if bucket.per_set else (bucket.name, share)
-        per_token = 60 / (bucket.per_minute * part)
-        full_at[name] = full_at.get(name, now) + per_token
-        keep = bucket.keep if acting else _KEPT_FOR_ACTIONS
-        wait = max(wait, full_at[name] - now - bucket.size * part * (1 - keep) * per_token)
+        name, per_token, usable = _our_part(bucket, set_key, share, acting)
+        full_at[name] = full_at.get(name, now) + per_token * calls
+        # A batch that is larger than our whole part of the bucket goes once that is full.
+        wait = max(wait, full_at[name] - now - max(usable, calls) * per_token)
     return (allowance, wait) if wait > 1e-3 else (replace(allowance, full_at=full_at), 0.0)
+
+
+def available(allowance: Allowance, kind: CallKind, share: float, now: float, acting: bool) -> int:
+    """How many calls of a kind that has no bucket for each set can be made without waiting."""
+    parts = (_our_part(bucket, None, share, acting) for bucket in BUCKETS[kind])
+    left = (usable - max(0, allowance.full_at.get(name, now) - now) / each for name, each, usable in parts)
+    return max(0, int(min(left)))
+
+
+def _our_part(bucket: Bucket, set_key: str | None, share: float, acting: bool) -> tuple[str, float, float]:
+    """The bucket's stored name, the seconds for each of our tokens, and how many this call may use."""
+    name, part = (f"{bucket.name}:{set_key}", 1.0) if bucket.per_set else (bucket.name, share)
+    keep = bucket.keep if acting else _KEPT_FOR_ACTIONS
+    return name, 60 / (bucket.per_minute * part), bucket.size * part * (1 - keep)

@@ -1,4 +1,4 @@
-"""Reads Compute's replies about scale sets, operations, quotas and sizes.
+"""Reads Compute's replies about scale sets, operations and quotas.
 
 Every parser raises `ValueError` for a body that cannot be trusted.
 """
@@ -12,7 +12,7 @@ from fleetkeeper.adapters.moments import parse_moment
 from fleetkeeper.compute.arm.classify import classify
 from fleetkeeper.compute.scale_set.profile import describe_model
 from fleetkeeper.config.set_ids import parse_set_id
-from fleetkeeper.core.cloud import Failure, Progress, ScaleSet, Size, Usage
+from fleetkeeper.core.cloud import Failure, Progress, ScaleSet, Usage
 
 T = TypeVar("T")
 
@@ -65,22 +65,10 @@ class _UsageName(Wire):
     value: str | None = None
 
 
-class _Usage(Wire):
+class UsageRow(Wire):
     name: _UsageName
     limit: int
     current_value: int
-
-
-class _Capability(Wire):
-    name: str | None = None
-    value: str | None = None
-
-
-class _ResourceSku(Wire):
-    resource_type: str | None = None
-    name: str | None = None
-    family: str | None = None
-    capabilities: list[_Capability] | None = None
 
 
 def parse_scale_set(body: bytes) -> ScaleSet:
@@ -153,7 +141,7 @@ def parse_operation(body: bytes, retry_after: float | None = None) -> Progress:
 
 def parse_usages(body: bytes) -> tuple[list[Usage], str | None]:
     """Only the quotas that count vCPUs."""
-    page = msgspec.json.decode(body, type=Listing[_Usage], strict=False)
+    page = msgspec.json.decode(body, type=Listing[UsageRow], strict=False)
     shared = {name.lower(): name for name in ("cores", "lowPriorityCores")}
     usages = [
         Usage(shared.get(name.lower(), name), row.limit, row.current_value)
@@ -161,29 +149,3 @@ def parse_usages(body: bytes) -> tuple[list[Usage], str | None]:
         if (name := row.name.value) and (name.lower() in shared or "family" in name.lower())
     ]
     return usages, page.next_link
-
-
-def parse_sizes(body: bytes) -> tuple[list[Size], str | None]:
-    page = msgspec.json.decode(body, type=Listing[_ResourceSku])
-    rows = [row for row in page.value if row.name and (row.resource_type or "").lower() == "virtualmachines"]
-    return [_size(row) for row in rows], page.next_link
-
-
-def _size(row: _ResourceSku) -> Size:
-    """`vCPUs` is what a quota is charged, even for a constrained size that offers fewer."""
-    has = {capability.name: capability.value or "" for capability in row.capabilities or ()}
-    return Size(
-        name=row.name or "",
-        cpus=int(_amount(has.get("vCPUs", ""))),
-        memory_gb=_amount(has.get("MemoryGB", "")),
-        family=row.family or "",
-        architecture=has.get("CpuArchitectureType", "").lower(),
-        gpus=int(_amount(has.get("GPUs", ""))),
-    )
-
-
-def _amount(text: str) -> float:
-    try:
-        return float(text) if 0 <= float(text) < 10**6 else 0
-    except ValueError:
-        return 0

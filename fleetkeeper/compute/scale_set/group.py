@@ -43,7 +43,7 @@ class ScaleSetGroup:
                 if (ends_at := limit.when()) is not None:
                     limit.reschedule(ends_at + PROTECTION_TIMEOUT)
                 vms = await self._flexible_vms(request)
-        return GroupView(_never_backwards(request.last_spec, spec), vms)
+        return GroupView(_never_backwards(request.state.spec, spec), vms)
 
     async def _flexible_vms(self, request: ReadRequest) -> list[Vm]:
         """List a Flexible set, where each VM's protection costs a call.
@@ -51,7 +51,7 @@ class ScaleSetGroup:
         A listing reads a sample of the VMs whose protection could matter, and the others keep what was last
         known. That only guides the plan: an action reads the protection of each VM that it takes.
         """
-        protected = {vm.vm_id: vm for vm in request.protected}
+        protected = {node.id: node.vm for node in request.nodes if node.protected}
         asked = {*self._sample(list(protected)), *self._sample(request.may_be_acted_on())}
 
         def with_known_protection(vm: Vm) -> Vm:
@@ -87,7 +87,7 @@ class ScaleSetGroup:
     async def poll(self, url: str) -> Progress:
         return await self._compute.operation(self._ref.subscription, url)
 
-    def writer(self) -> "ScaleSetWriter":
+    def writer(self, deadline: float | None = None) -> "ScaleSetWriter":
         return ScaleSetWriter(self._compute.writer(), self._ref)
 
 

@@ -57,7 +57,7 @@ class ScaleSetLedger(CountedLedger):
     def offerings(self, state: SetState) -> Sequence[Offering]:
         """Azure chooses among the sizes of an instance mix, so even such a set has one offering."""
         spot = state.spec is not None and state.spec.spot
-        return [Offering("", state.sizes_offered(self._entry), spot, self._entry.hourly_price)]
+        return [Offering("", state.sizes_offered(self._entry), spot, state.hourly_price(self._entry))]
 
     def after_failure(self, write: Intent, state: SetState) -> SetState:
         code = write.failure.code if write.failure else None

@@ -11,16 +11,18 @@ from functools import partial
 from azure.core.credentials_async import AsyncTokenCredential
 from msgspec.structs import replace
 
+from fleetkeeper.compute import network
 from fleetkeeper.compute.arm.client import Arm, Transport, asked_wait, no_answer, parsed
 from fleetkeeper.compute.scale_set import bodies
 from fleetkeeper.compute.scale_set import vms as compute_vms
+from fleetkeeper.compute.scale_set.skus import parse_skus
 from fleetkeeper.compute.scale_set.urls import PROVIDER, SKUS_API_VERSION, flexible_listing, group_id
 from fleetkeeper.compute.scale_set.urls import arm_url as arm_url
 from fleetkeeper.compute.scale_set.writer import LINK_SEPARATOR, Writer, not_for_flexible
 from fleetkeeper.config.set_ids import SetRef
 from fleetkeeper.control.concurrency import together
 from fleetkeeper.control.ports import AzureError, CallKind, Deferred, Gate
-from fleetkeeper.core.cloud import Failure, Progress, ScaleSet, Size, Usage, Vm
+from fleetkeeper.core.cloud import Failure, Progress, ScaleSet, Sku, Subnet, Usage, Vm
 
 PROTECTION_TIMEOUT = 5.0
 """The seconds that one listing of a Flexible set may spend on reading its VMs' protection."""
@@ -145,11 +147,19 @@ class AzureCompute:
             return Progress("succeeded")  # How a `Location` link ends.
         return parsed(partial(bodies.parse_operation, retry_after=asked_wait(response)), response)
 
-    async def usages(self, subscription: str, region: str) -> list[Usage]:
+    async def usages(self, subscription: str, region: str, *, with_addresses: bool = False) -> list[Usage]:
         url = arm_url(f"/subscriptions/{subscription}/{PROVIDER}/locations/{region}/usages")
-        return await self.arm.get_all(subscription, "lookup", url, bodies.parse_usages)
+        usages = await self.arm.get_all(subscription, "lookup", url, bodies.parse_usages)
+        if with_addresses:
+            # A role may reach Compute's figures and not Network's.
+            with suppress(AzureError):
+                usages += await network.read_address_usage(self.arm, subscription, region)
+        return usages
 
-    async def sizes(self, subscription: str, region: str) -> list[Size]:
+    async def skus(self, subscription: str, region: str) -> list[Sku]:
         path = f"/subscriptions/{subscription}/{PROVIDER}/skus"
         url = arm_url(path, SKUS_API_VERSION, filter=f"location eq '{region}'")
-        return await self.arm.get_all(subscription, "lookup", url, bodies.parse_sizes)
+        return await self.arm.get_all(subscription, "lookup", url, parse_skus)
+
+    async def subnet(self, subnet_id: str) -> Subnet:
+        return await network.read_subnet(self.arm, subnet_id)

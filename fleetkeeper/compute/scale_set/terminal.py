@@ -37,7 +37,17 @@ from fleetkeeper.settings import arm_endpoint
 
 _ATTEMPTS = 3
 _STANDBY_VERSION = "2024-03-01"
-_WRITES = ("resize", "upgrade", "reimage", "delete", "deallocate", "start", "act_on_vm")
+_WRITES = (
+    "resize",
+    "upgrade",
+    "reimage",
+    "delete",
+    "deallocate",
+    "start",
+    "act_on_vm",
+    "create_machine",
+    "delete_machine",
+)
 
 
 class WaitingGate:
@@ -47,7 +57,9 @@ class WaitingGate:
         self._longest_wait = longest_wait
         self._throttles: dict[str, tuple[float, Failure]] = {}
 
-    async def admit(self, subscription: str, kind: CallKind, set_key: str | None = None) -> None:
+    async def admit(
+        self, subscription: str, kind: CallKind, set_key: str | None = None, calls: int = 1
+    ) -> None:
         while subscription in self._throttles:
             until, failure = self._throttles[subscription]
             wait = until - asyncio.get_running_loop().time()
@@ -57,6 +69,10 @@ class WaitingGate:
                 message = f"Azure asks for no more calls in this subscription for {wait:.0f} s."
                 raise AzureError(msgspec.structs.replace(failure, message=message))
             await asyncio.sleep(wait)
+
+    async def admit_up_to(self, subscription: str, kind: CallKind, calls: int) -> int:
+        await self.admit(subscription, kind)
+        return calls
 
     async def throttled(self, subscription: str, failure: Failure) -> None:
         until = asyncio.get_running_loop().time() + (failure.retry_after or 0)

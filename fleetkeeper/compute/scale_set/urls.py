@@ -7,6 +7,8 @@ from fleetkeeper.config.set_ids import SetRef
 
 API_VERSION = "2026-04-01"
 SKUS_API_VERSION = "2021-07-01"
+DISKS_API_VERSION = "2024-03-02"
+NETWORK_API_VERSION = "2024-05-01"
 PROVIDER = "providers/Microsoft.Compute"
 
 

@@ -3,6 +3,7 @@
 Every parser raises `ValueError` for a body that cannot be trusted.
 """
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import get_args
 
@@ -64,6 +65,7 @@ class _Properties(_Wire, frozen=True):
     storage_profile: _Storage | None = None
     hardware_profile: _Hardware | None = None
     vm_id: str | None = None
+    priority: str | None = None
     provisioning_state: str | None = None
     latest_model_applied: bool | None = None
     time_created: str | None = None
@@ -91,6 +93,17 @@ class _Member(_Wire, frozen=True):
 
     name: str
     properties: _Properties = _Properties()
+
+
+class _TaggedVm(_Wire, frozen=True):
+    properties: _Properties
+    name: str
+    tags: dict[str, str] | None = None
+
+
+class _TaggedPage(_Wire, frozen=True):
+    value: list[_TaggedVm]
+    next_link: str | None = None
 
 
 class _Page(_Wire, frozen=True):
@@ -122,6 +135,23 @@ def parse_flexible(set_id: str, body: bytes) -> tuple[list[Vm], str | None]:
         and not (vm.properties.instance_view or _NO_VIEW).in_standby_pool
     ]
     return members, page.next_link
+
+
+def parse_tagged(body: bytes) -> tuple[list[tuple[Vm, Mapping[str, str]]], str | None]:
+    """Return each VM of a resource group that has tags, with those tags."""
+    page = msgspec.json.decode(body, type=_TaggedPage)
+    return [
+        (_standalone(vm), vm.tags) for vm in page.value if vm.tags and vm.properties.vm_id
+    ], page.next_link
+
+
+def parse_one(body: bytes) -> Vm:
+    return _standalone(msgspec.json.decode(body, type=_TaggedVm))
+
+
+def _standalone(vm: _TaggedVm) -> Vm:
+    is_spot = (vm.properties.priority or "").lower() in ("spot", "low")
+    return msgspec.structs.replace(_vm(_Vm(vm.properties, vm.name), vm.name, None), spot=is_spot)
 
 
 def with_protection(vm: Vm, body: bytes) -> Vm:

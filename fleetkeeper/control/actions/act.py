@@ -26,6 +26,7 @@ from fleetkeeper.control.ports import (
     AzureError,
     Conflict,
     Deferred,
+    GroupWriter,
     NodeGroup,
     SourceError,
     acting,
@@ -165,6 +166,8 @@ class _Step:
         Two rivals each mark themselves `sending` before they ask, so at least one of them sees the other.
         """
         app, intent = self._app, self._row.intent
+        if group.ledger.traits(SetState()).writes_are_independent:
+            return False
         stored = await list_intents(app, self._pool_name)
         others = [other for other in stored if other.set_key == intent.set_key and other.id != intent.id]
         if any(other.state == "sending" for other in others):
@@ -183,10 +186,12 @@ class _Step:
         except TimeoutError:
             return await self._no_answer(Failure("transient", "NoReply", "Azure did not answer in time."))
         except AzureError as error:
-            if _is_refusal(error.failure):
+            if error.failure.is_refusal:
                 return await row.end("refused", error.failure)
             return await self._no_answer(error.failure)
         row.intent = replace(row.intent, answered_at=app.now())
+        if progress.sent_count is not None:
+            row.intent = replace(row.intent, sent_count=progress.sent_count)
         await self._take_progress(progress, pool)
         if adds_nodes(row.intent) and row.intent.state == "running":
             # Further growth was waiting for this answer.
@@ -204,7 +209,7 @@ class _Step:
                 raise Deferred(app.now() + 1 + app.random.random())
             write_deadline = self._deadline + _WRITE_GRACE if self._deadline else self._deadline
             async with asyncio.timeout_at(write_deadline):
-                return await _call(group, row.intent)
+                return await _call(group.writer(write_deadline), row.intent)
         except Deferred:
             # Nothing was sent, so the next try starts from fresh reads.
             row.intent = unprepared
@@ -272,13 +277,7 @@ def _allows(pool: Pool, intent: Intent) -> bool:
     return intent.kind in pool.permissions.writes
 
 
-def _call(group: NodeGroup, intent: Intent) -> Awaitable[Progress]:
-    writer = group.writer()
+def _call(writer: GroupWriter, intent: Intent) -> Awaitable[Progress]:
     if isinstance(intent, ActOnVms):
         return writer.act(intent.kind, intent.instances)
     return writer.launch(intent) if isinstance(intent, Launch) else writer.trim(intent)
-
-
-def _is_refusal(failure: Failure) -> bool:
-    """Whether Azure's answer shows that the call changed nothing. After a 408 or a 5xx it may have."""
-    return failure.status is not None and 400 <= failure.status < 500 and failure.status != 408

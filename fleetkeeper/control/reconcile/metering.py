@@ -28,7 +28,6 @@ async def meter_write(
     meter: Meter | None,
     nodes: Mapping[str, Node],
     sets: Mapping[str, SetState],
-    currency: str = "",
 ) -> Write:
     """Return the write that brings the pool's meter up to now, after archiving it if that is due.
 
@@ -41,7 +40,9 @@ async def meter_write(
         except StorageError as error:
             # Accounting must not hold up scaling. The meter keeps its tallies for the next pass.
             log_line("cost_not_archived", pool=snapshot.name, cause=str(error))
-    return Write(rows.METER, storage.encode(metered(meter, nodes, sets, snapshot, pool, currency, now)), ANY)
+    return Write(
+        rows.METER, storage.encode(metered(meter, nodes, sets, snapshot, pool, snapshot.currency, now)), ANY
+    )
 
 
 def _is_due_for_archive(meter: Meter, now: float) -> bool:

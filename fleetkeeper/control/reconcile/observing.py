@@ -26,6 +26,7 @@ async def observe_azure(app: App, snapshot: PoolSnapshot, pool: Pool, loaded: Lo
 
     Return what became of the reads of the sets, and whether every node's heartbeat was read.
     """
+    snapshot.currency = (await app.fleet.read(max_age=30)).config.currency_of(pool)
     for entry in pool.scale_sets:
         snapshot.sets.setdefault(entry.ref.key, SetState())
         snapshot.ledgers[entry.ref.key] = app.group(entry).ledger

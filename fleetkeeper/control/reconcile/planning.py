@@ -47,7 +47,10 @@ async def _read_usage_if_old(app: App, snapshot: PoolSnapshot, pool: Pool, decid
             continue
         snapshot.usages[place] = []
         asked = True
+        takes_addresses = spec.selection is not None and spec.selection.takes_addresses
         with suppress(AzureError, Deferred, TimeoutError):
             async with asyncio.timeout(_USAGE_TIMEOUT):
-                snapshot.usages[place] = await app.compute.usages(entry.ref.subscription, spec.region)
+                snapshot.usages[place] = await app.compute.usages(
+                    entry.ref.subscription, spec.region, with_addresses=takes_addresses
+                )
     return asked

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from fleetkeeper.config import Pool, SetConfig
 from fleetkeeper.control.app import App
 from fleetkeeper.control.ports import AzureError, Deferred, ReadRequest
+from fleetkeeper.control.reconcile.set_facts import with_prices, with_sizes
 from fleetkeeper.control.store import rows
 from fleetkeeper.control.store.rows import RelistRequest
-from fleetkeeper.control.store.sizes import sizes_of
 from fleetkeeper.core.cloud import Failure, ScaleSet
 from fleetkeeper.core.model_history import note_caller
 from fleetkeeper.core.node.blockers import may_disturb
@@ -101,7 +101,8 @@ async def _read(
     except AzureError as error:
         take_read_failure(snapshot, pool, key, error.failure, app.now())
         return
-    snapshot.sets[key] = await _with_sizes(app, snapshot.sets[key], pool, entry, listing)
+    state = await with_sizes(app, snapshot.sets[key], pool, entry, listing)
+    snapshot.sets[key] = await with_prices(app, state, entry, listing.spec, snapshot.currency)
     take_listing(snapshot, pool, listing, app.now())
     if hint is not None:
         reads.answered.append(rows.RELIST + key)
@@ -121,10 +122,10 @@ async def _list(
         return [node.id for node in free if may_disturb(node, pool, now)]
 
     request = ReadRequest(
-        last_spec=state.spec,
+        state=state,
+        nodes=nodes,
         # The tick's survey saves a call, unless one of our writes may have come since.
         surveyed=None if state.log or intents else _freshly_surveyed(state, hint, now),
-        protected=[node.vm for node in nodes if node.protected],
         may_be_acted_on=may_be_acted_on,
         # A set that is alone in its pool holds nothing up, so its listing gets the time that it needs.
         timeout=_read_timeout(state) if len(pool.scale_sets) > 1 else None,
@@ -148,29 +149,3 @@ def _read_timeout(state: SetState) -> float:
     failed = state.backoffs.get("read")
     timeouts_in_a_row = failed.streak if failed and failed.failure.code == "SlowRead" else 0
     return _READ_TIMEOUT * (1 + min(timeouts_in_a_row, 5))
-
-
-async def _with_sizes(app: App, state: SetState, pool: Pool, entry: SetConfig, listing: Listing) -> SetState:
-    """Return the state with the figures of every size that the set offers or that its VMs have."""
-    spec, known = listing.spec, state.sizes
-    if state.spec and (state.spec.size, state.spec.mix) != (spec.size, spec.mix):
-        # The set was resized. Its old VMs keep their size, whose figures may be from the configuration alone.
-        configured = {size.name.lower(): size for size in state.sizes_offered(entry)}
-        known = known | configured | {name: size for name, size in known.items() if size.cpus}
-        state = replace(state, quota_cpus=0, quota_names=())
-    sizes_of_vms = dict.fromkeys([vm.size for vm in listing.vms])
-    names = {name.lower(): name for name in (*sizes_of_vms, *(spec.mix or [spec.size])) if name}
-    recheck = app.now() - state.sizes_checked_at >= pool.retry_interval
-    unknown = [
-        name
-        for key, name in names.items()
-        if key not in known or not state.sizes_checked_at or (recheck and not known[key].cpus)
-    ]
-    if unknown:
-        found = await sizes_of(app, entry.ref.subscription, spec.region, unknown)
-        known = known | {
-            size.name.lower(): size for size in found if size.cpus or size.name.lower() not in known
-        }
-        state = replace(state, sizes_checked_at=app.now())
-    # A size that one partial listing happens to lack is kept for as long as the list stays short.
-    return replace(state, sizes=known if len(known) < 20 else {key: known[key] for key in names})

@@ -8,12 +8,13 @@ from msgspec import Struct
 from fleetkeeper.control.app import App
 from fleetkeeper.control.ports import ANY, AzureError, Deferred
 from fleetkeeper.control.store import storage
-from fleetkeeper.core.cloud import Size
+from fleetkeeper.core.cloud import Size, Sku
 from fleetkeeper.core.quota import place_key
 
 _MISS_KEPT = 900.0
 """How long to go without asking again for a size that was not there, or after a refusal."""
 _READ_TIMEOUT = 20.0
+_SKUS_GOOD_FOR = 86400.0
 
 
 class Catalogue(Struct, frozen=True):
@@ -50,8 +51,31 @@ async def _read(app: App, subscription: str, region: str) -> list[Size] | None:
     """Return the region's sizes. After a refusal the list is empty, and None means to try again soon."""
     try:
         async with asyncio.timeout(_READ_TIMEOUT):
-            return await app.compute.sizes(subscription, region)
+            return [sku.size for sku in await app.compute.skus(subscription, region)]
     except (Deferred, TimeoutError):
         return None
     except AzureError as error:
         return None if error.failure.kind in ("transient", "throttled") else []
+
+
+class SkuList(Struct, frozen=True):
+    """All that choosing a size needs to know. This is stored only for regions that have `machines`."""
+
+    read_at: float
+    skus: list[Sku]
+
+
+async def skus_of(app: App, subscription: str, region: str) -> list[Sku]:
+    """Return the region's sizes. This raises `AzureError` or `Deferred` only if none are stored."""
+    address = (storage.FLEET, "skus", place_key(subscription, region))
+    stored = await storage.recall(app.tables, *address, SkuList)
+    if stored and app.now() - stored.read_at < _SKUS_GOOD_FOR:
+        return stored.skus
+    try:
+        skus = await app.compute.skus(subscription, region)
+    except (AzureError, Deferred):
+        if stored is None:
+            raise
+        return stored.skus
+    await storage.save(app.tables, *address, SkuList(app.now(), skus), ANY)
+    return skus

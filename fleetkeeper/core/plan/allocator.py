@@ -20,7 +20,8 @@ _LEVELLING_ROUNDS = 1000
 def is_cheaper(offering: OfferingPlan, other: OfferingPlan, strategy: str) -> bool:
     """Whether nodes are worth moving from `other` to `offering`."""
     only_this_is_spot = offering.spot and not other.spot
-    if strategy == "balanced":
+    # The sizes that Fleetkeeper chooses among differ too little in price to be worth a boot.
+    if strategy == "balanced" or offering.scale_set is other.scale_set:
         return only_this_is_spot
     if offering.rank >= other.rank:
         return False
@@ -166,6 +167,7 @@ class Allocator:
             each
             for each in self._offerings
             if is_cheaper(each, costlier, self._view.pool.strategy)
+            and not each.offering.is_withdrawn
             and not each.scale_set.overdue
             and self.limits.of_offering(each).nodes > 0
         ]
@@ -191,6 +193,7 @@ class Allocator:
 
     def _tiers(self, offerings: Sequence[OfferingPlan]) -> list[list[OfferingPlan]]:
         """Group the offerings in the order in which they are asked. Those in doubt come after all others."""
+        offerings = [each for each in offerings if not each.offering.is_withdrawn]
         doubted = [
             each
             for each in offerings

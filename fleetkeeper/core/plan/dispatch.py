@@ -133,9 +133,12 @@ class _SetDispatcher:
             intent = self._act(call, nodes, _reasons_of(nodes))
             self._remember(last_batch=intent.action)
         elif self._may_trim():
-            nodes, count = self._set.nodes, self._set.estimate.abandoned
+            nodes, estimate = self._set.nodes, self._set.estimate
+            count = estimate.abandoned or estimate.leftovers
             trim = self._intent(Trim, count=count, nodes=tuple(node.id for node in nodes))
             reason = f"Its capacity has stood {count} above its VMs for a minute."
+            if estimate.leftovers:
+                reason = counted(count, "card[s], [address|addresses] or disk[s] [has|have] no VM any more.")
             self._add(self._with_notes(trim), reason, count=count)
 
     def _may_send(self, kind: Kind) -> bool:

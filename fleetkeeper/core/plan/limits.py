@@ -50,8 +50,13 @@ class Limits:
         help = f"Raise it, or for a while: fleetkeeper override {view.snapshot.name} --max-nodes N --for 2h"
         why = Why("max_nodes", f"The pool is at its max_nodes of {pool.max_nodes}.", help=help)
         limit = Limit((pool.max_nodes or 0) - sum(vms.values()), why, is_ceiling=True)
-        if pool.max_hourly_cost is None or not offering.hourly_price:
+        if pool.max_hourly_cost is None or offering.hourly_price == 0:
             return limit
+        if offering.hourly_price is None:
+            text = "The pool has a max_hourly_cost, and buys no VM whose price Azure has yet to give."
+            return Limit(
+                0, Why("max_hourly_cost", text, help="Wait for the prices, or remove max_hourly_cost.")
+            )
         text = f"Another VM would take the pool past its max_hourly_cost of {pool.max_hourly_cost:g}."
         why = Why("max_hourly_cost", text, help="Raise max_hourly_cost.")
         affordable = int((pool.max_hourly_cost - _hourly_cost(vms)) / offering.hourly_price + _ROUNDING)

@@ -9,7 +9,7 @@ from fleetkeeper.core import quota
 from fleetkeeper.core.cloud import Failure, Size, offering_key
 from fleetkeeper.core.intents import Intent, Launch
 from fleetkeeper.core.plan.view import OfferingPlan, PoolView
-from fleetkeeper.core.quota import REGIONAL, SPOT, Claim, QuotaState
+from fleetkeeper.core.quota import ADDRESSES, REGIONAL, SPOT, Claim, QuotaState
 
 Quotas = dict[str, QuotaState]
 """The soft quotas of each subscription and region, by `place_key`."""
@@ -84,11 +84,12 @@ def _claim(view: PoolView, offering: OfferingPlan, launches: list[Launch], old: 
         if other and other.cpus and name.lower() != size.name.lower():
             other_sizes.subtract(dict.fromkeys(keys, count * cpus))
             other_sizes.update(dict.fromkeys(_quota_keys(offering, other), count * other.cpus))
+    addresses = [quota.key_of(ADDRESSES)] if offering.offering.takes_address else []
     came_to_nothing = {launch.created_at for launch in launches if launch.changed_nothing}
     return Claim(
         pool=view.snapshot.name,
         priority=view.pool.priority,
-        keys=(*sorted(keys), quota.guess_key(_name_of_guess(offering))),
+        keys=(*sorted(keys), *addresses, quota.guess_key(_name_of_guess(offering))),
         cpus=cpus,
         nodes=offering.at_most,
         short=old.short if old else 0,
@@ -124,7 +125,10 @@ def _lowered(
     usage, sent_at, retry_interval = refusal.usage, launch.sent_at or view.now, view.pool.retry_interval
     asked = launch.sent_count or launch.count
     # Figures that leave room for what was refused explain nothing, and asking by them would never end.
-    if usage is None or usage.limit - usage.used >= asked * state.claims[offering.key].cpus:
+    claim = state.claims[offering.key]
+    if usage is None or usage.limit - usage.used >= asked * (
+        claim.weight(quota.key_of(usage.name)) or claim.cpus
+    ):
         state = quota.with_bare_refusal(state, _name_of_guess(offering), asked, sent_at, retry_interval)
         return replace(state, usage_read_at=0)
     named = replace(usage, name=usage.name or (SPOT if offering.spot else REGIONAL))

@@ -68,6 +68,7 @@ def summarise(
         next_try=min(next_tries, default=None),
         why=tuple(why),
         scale_sets=sets,
+        currency=view.snapshot.currency,
         forecast=totals.forecast,
     )
 

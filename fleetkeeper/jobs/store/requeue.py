@@ -39,7 +39,8 @@ async def requeue_lost(
             break
         assigned = storage.decode(row.text, NodeAssignments)
         state = sets.get(assigned.set_key, SetState())
-        spot, listed_at = bool(state.spec and state.spec.spot), state.listed_at or 0
+        spot = state.is_spot(node.vm) if node else bool(state.spec and state.spec.spot)
+        listed_at = state.listed_at or 0
         if node is None or not losses.is_only_silent(node):
             await vacate(app, pool_name, row, losses.cause_of_certain_loss(node, spot=spot))
             continue

@@ -74,14 +74,14 @@ class SizeCache:
         if not (vm and entry and state and state.spec):
             return Offer(Resources(), True, caller.set_key)
         size = state.size_of(entry, vm)
-        return Offer(replace(capacity(size), cpus=size.cpus or call.cpus), state.spec.spot, caller.set_key)
+        return Offer(replace(capacity(size), cpus=size.cpus or call.cpus), state.is_spot(vm), caller.set_key)
 
 
 def _offers(pool: Pool, sets: Mapping[str, SetState]) -> list[Offer]:
     """Each size that a new VM may have, in those of the pool's sets that have been read."""
     return [
-        Offer(capacity(size), state.spec.spot, entry.ref.key)
+        Offer(capacity(size), spot, entry.ref.key)
         for entry in pool.scale_sets
         if (state := sets.get(entry.ref.key)) and state.spec
-        for size in state.sizes_offered(entry)
+        for size, spot in state.kinds_offered(entry)
     ]

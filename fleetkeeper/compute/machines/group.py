@@ -1,0 +1,149 @@
+"""A pool's own machines behind the `NodeGroup` port."""
+
+import asyncio
+import random
+import zlib
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec.structs import replace
+
+from fleetkeeper.compute.machines import power
+from fleetkeeper.compute.machines.ledger import SWEEP_EVERY, MachinesLedger, may_have_leftovers
+from fleetkeeper.compute.machines.leftovers import Leftover, find_leftovers
+from fleetkeeper.compute.machines.names import Owner, model_fields, model_hash
+from fleetkeeper.compute.machines.reader import GroupListing, list_group, with_power
+from fleetkeeper.compute.machines.selection import current_selection
+from fleetkeeper.compute.machines.writer import MachinesWriter
+from fleetkeeper.compute.scale_set.reader import AzureCompute
+from fleetkeeper.config.machines import Machines
+from fleetkeeper.config.sets import MachinesSet
+from fleetkeeper.control.ports import AzureError, Deferred, GroupView, ReadRequest
+from fleetkeeper.core.cloud import Leftovers, Progress, ScaleSet, Selection, Vm
+from fleetkeeper.core.intents import Launch, Trim
+from fleetkeeper.core.sets import SetState
+
+_SWEEP_ANYWAY_EVERY = 6 * 3600.0
+"""Leftovers are looked for this often even if nothing has happened, in case a stored row was lost."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deployment:
+    """What the driver needs from the rest of the app."""
+
+    name: str
+    """This goes into a tag, and tells this deployment's VMs from another's."""
+    compute: AzureCompute
+    now: Callable[[], float]
+    random: random.Random
+    select: Callable[[Machines], Awaitable[Selection]]
+    all_sets: Callable[[], Awaitable[list[MachinesSet]]]
+    """Gives the machines of every pool."""
+    boot_documents: Callable[[str, Sequence[str]], Awaitable[Mapping[str, str]]]
+    """Gives, for a pool's name and the names of new VMs, each VM's custom data."""
+
+
+class MachinesGroup:
+    ledger = MachinesLedger()
+
+    def __init__(self, deployment: Deployment, entry: MachinesSet) -> None:
+        self._deployment, self._entry, self._ref = deployment, entry, entry.ref
+        self._arm = deployment.compute.arm
+        self._owner = Owner(deployment.name, entry.ref.name)
+        self._to_sweep: list[Leftover] = []
+
+    @property
+    def survey_key(self) -> str:
+        return f"{self._ref.group_id.lower()}/machines"
+
+    async def survey(self) -> Mapping[str, ScaleSet]:
+        """One listing of the resource group shows every pool whether its VMs have changed."""
+        listing = await list_group(self._arm, self._ref)
+        groups = [MachinesGroup(self._deployment, entry) for entry in await self._deployment.all_sets()]
+        neighbours = [group for group in groups if group.survey_key == self.survey_key]
+        return {group._ref.key: group._spec(group._own(listing)) for group in neighbours}
+
+    async def read(self, request: ReadRequest) -> GroupView:
+        deployment, state = self._deployment, request.state
+        nodes = {node.id: node for node in request.nodes}
+        async with asyncio.timeout(request.timeout):
+            listed = self._own(await list_group(self._arm, self._ref))
+            selection = await current_selection(
+                deployment.select, self._entry.machines, state, listed, deployment.now()
+            )
+            asked = power.worth_reading(listed, nodes, deployment.random)
+            read = await with_power(self._arm, self._ref, asked)
+            sizes = tuple(dict.fromkeys(choice.size for choice in selection.choices))
+            spec = replace(
+                self._spec(listed),
+                region=selection.region,
+                selection=selection,
+                size=sizes[0] if sizes else "",
+                mix=sizes,
+            )
+            spec = await self._with_leftovers(spec, state, listed)
+        unread = [vm for vm in listed if vm not in asked]
+        return GroupView(spec, [*(power.presumed(vm, nodes.get(vm.vm_id), read) for vm in unread), *read])
+
+    def _own(self, listing: GroupListing) -> list[Vm]:
+        return listing.of(self._owner, model_hash(self._entry.machines))
+
+    def _spec(self, listed: Sequence[Vm]) -> ScaleSet:
+        """Describe the machines as a set. Its ETag changes when a VM comes, goes or fails."""
+        states = sorted((vm.vm_id, vm.provisioning == "failed") for vm in listed)
+        return ScaleSet(
+            id=self._entry.id,
+            region="",
+            capacity=len(listed),
+            etag=f"{zlib.crc32(repr(states).encode()):x}",
+            profile_hash=model_hash(self._entry.machines),
+            profile=model_fields(self._entry.machines),
+        )
+
+    async def _with_leftovers(self, spec: ScaleSet, state: SetState, listed: Sequence[Vm]) -> ScaleSet:
+        """Count the leftovers if that is due. A failure here never keeps the pool from getting VMs."""
+        now, last = self._deployment.now(), state.spec.leftovers if state.spec else spec.leftovers
+        has_just_swept = any(write.kind == "trim" for write in state.log)
+        due_after = SWEEP_EVERY - 5 if may_have_leftovers(state) else _SWEEP_ANYWAY_EVERY
+        if has_just_swept or now - last.counted_at >= due_after:
+            with suppress(AzureError, Deferred):
+                found = await self._leftovers(listed)
+                return replace(
+                    spec, leftovers=Leftovers(len(found), sum(each.can_go_now for each in found), now)
+                )
+        return replace(spec, leftovers=last)
+
+    async def _leftovers(self, listed: Sequence[Vm]) -> list[Leftover]:
+        names = {vm.name for vm in listed}
+        return await find_leftovers(self._arm, self._ref, self._owner, names, self._deployment.now())
+
+    async def inspect(self, vm_ids: Collection[str]) -> GroupView:
+        listed = self._own(await list_group(self._arm, self._ref))
+        read = await with_power(self._arm, self._ref, [vm for vm in listed if vm.vm_id in vm_ids])
+        return GroupView(self._spec(listed), [*read, *(vm for vm in listed if vm.vm_id not in vm_ids)])
+
+    async def prepare(self, write: Launch | Trim) -> Launch | Trim | None:
+        if isinstance(write, Launch):
+            return replace(write, sent_count=write.count)
+        self._to_sweep = await self._leftovers(self._own(await list_group(self._arm, self._ref)))
+        return write if any(each.can_go_now for each in self._to_sweep) else None
+
+    def may_resend(self, launch: Launch) -> bool:
+        """The writer repeats its own calls. A second sender would bring other tokens, which Azure refuses."""
+        return False
+
+    async def poll(self, url: str) -> Progress:
+        return await self._deployment.compute.operation(self._ref.subscription, url)
+
+    def writer(self, deadline: float | None = None) -> MachinesWriter:
+        return MachinesWriter(
+            arm=self._arm,
+            entry=self._entry,
+            owner=self._owner,
+            boot_documents=partial(self._deployment.boot_documents, self._ref.name),
+            leftovers=self._to_sweep,
+            now=self._deployment.now,
+            deadline=deadline,
+        )

@@ -1,0 +1,179 @@
+"""What a pool's own machines offer, and which launches are open. Each VM's name says which launch made it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import get_args
+
+import msgspec
+
+from fleetkeeper.compute.arm.classify import classify
+from fleetkeeper.compute.machines.leftovers import SETTLED_AFTER
+from fleetkeeper.compute.machines.names import launch_id_of
+from fleetkeeper.config import Pool
+from fleetkeeper.core.backoff import scope_of
+from fleetkeeper.core.cloud import Choice, FailureKind, Selection, Size, Vm
+from fleetkeeper.core.intents import Intent, Kind, Launch, Notes, Trim
+from fleetkeeper.core.ledger import Books, Estimate, Offering, Traits
+from fleetkeeper.core.observe import writes
+from fleetkeeper.core.observe.relisting import CLOSELY
+from fleetkeeper.core.sets import SetState
+
+LARGEST_BATCH = 50
+SWEEP_EVERY = 60.0
+"""The seconds between two looks for leftovers, while there may be any."""
+_WATCHED_FOR = SETTLED_AFTER + 2 * SWEEP_EVERY
+"""How long after a VM has gone, or a create has failed, leftovers are looked for."""
+_AVOIDED_FOR = 1800.0
+"""A size that was out of stock is asked after the others for this long, so that work seldom waits on it."""
+_OUT_OF_STOCK = ("capacity", "sku_unavailable")
+_MOST_VMS = 25_000
+"""Azure's limit on the VMs of one subscription in one region."""
+_EVERY_KIND = frozenset[Kind](get_args(Kind))
+
+
+class MachinesLedger:
+    def traits(self, state: SetState) -> Traits:
+        return _traits(_selection(state).problem)
+
+    def offerings(self, state: SetState) -> Sequence[Offering]:
+        selection = _selection(state)
+        if not selection.choices:
+            return [Offering("", [Size()], spot=False, hourly_price=None)]
+
+        def preference(choice: Choice) -> tuple[bool, ...]:
+            return choice.withdrawn_at is not None, not choice.spot, _was_out_of_stock(state, choice)
+
+        return [
+            Offering(
+                name=choice.name,
+                sizes=[state.sizes.get(choice.size.lower()) or Size(choice.size)],
+                spot=choice.spot,
+                hourly_price=state.list_price(choice.size, choice.spot),
+                takes_address=selection.takes_addresses,
+                is_withdrawn=choice.withdrawn_at is not None,
+            )
+            for choice in sorted(selection.choices, key=preference)
+        ]
+
+    def estimate(self, books: Books, pool: Pool, now: float) -> Estimate:
+        pending, unlisted, open_launches = Counter[str](), Counter[str](), {}
+        for launch, count in self._open_requests(books):
+            open_launches[launch.id] = count
+            unlisted[launch.offering] += count
+            if launch.outcome != "failed":
+                pending[launch.offering] += count
+        deletable = books.state.spec.leftovers.deletable if books.state.spec else 0
+        is_sweeping = any(write.kind == "trim" for write in books.writes)
+        return Estimate(
+            pending=pending,
+            unlisted=unlisted,
+            open_launches=open_launches,
+            leftovers=deletable,
+            may_trim=deletable > 0 and not is_sweeping,
+        )
+
+    def _open_requests(self, books: Books) -> list[tuple[Launch, int]]:
+        """Return each launch with how many of its VMs are not listed, and may exist or may yet come."""
+        launches = writes.launches(books.writes)
+        bound = Counter(node.origin for node in books.nodes) if launches else Counter[str | None]()
+        counts = [(launch, _asked_of_azure(launch) - bound[launch.id]) for launch in launches]
+        return [
+            (launch, count)
+            for launch, count in counts
+            if count > 0 and not self.reads_show(launch, books.state)
+        ]
+
+    def notes_for(self, write: Launch | Trim, books: Books) -> Notes:
+        """A launch carries all that its request needs, so that sending it takes no read."""
+        selection = _selection(books.state)
+        if not isinstance(write, Launch):
+            return {}
+        choice = next(
+            (each for each in selection.choices if each.name == write.offering), selection.choices[0]
+        )
+        return {
+            "choice": msgspec.json.encode(choice).decode(),
+            "region": selection.region,
+            "takes_address": int(selection.takes_addresses),
+        }
+
+    def bind(self, new_vms: Sequence[Vm], books: Books) -> Mapping[str, Launch]:
+        launches = {launch.id: launch for launch in writes.launches(books.writes)}
+        return {
+            vm.vm_id: launches[made_by] for vm in new_vms if (made_by := launch_id_of(vm.name)) in launches
+        }
+
+    def listing_is_complete(self, listed: Books, now: float) -> bool:
+        """A resource group gives no count of its VMs to hold a listing against."""
+        return False
+
+    def after_listing(self, before: Books, after: Books, pool: Pool, now: float) -> Notes:
+        """Remember when a VM last went or a create last failed, since either may leave parts behind."""
+        listed_before = {node.id for node in before.nodes if node.listed}
+        has_lost_a_vm = bool(listed_before - {node.id for node in after.nodes if node.listed})
+        may_have_failed = any(
+            launch.outcome not in (None, "succeeded") for launch in writes.launches(after.writes)
+        )
+        if has_lost_a_vm or may_have_failed:
+            return {"watched_until": now + _WATCHED_FOR}
+        return before.state.notes
+
+    def reads_show(self, write: Intent, state: SetState) -> bool:
+        """A VM exists from the moment that its create is answered, however long the operation then runs."""
+        return not write.unsent and writes.reads_cover(state, write.answered_at)
+
+    def confirmed(self, ended: Sequence[Intent], books: Books) -> list[Intent]:
+        still_open = {launch.id for launch, _ in self._open_requests(books)}
+        return [write for write in ended if write.id not in still_open]
+
+    def doubts_last(self, books: Books, pool: Pool) -> float | None:
+        if any(not launch.unsent for launch, _ in self._open_requests(books)):
+            return CLOSELY
+        return SWEEP_EVERY if may_have_leftovers(books.state) else None
+
+    def after_failure(self, write: Intent, state: SetState) -> SetState:
+        return state
+
+    def failure_kind(self, code: str) -> FailureKind:
+        return classify(None, {"code": code}).kind
+
+
+def may_have_leftovers(state: SetState) -> bool:
+    if state.spec and state.spec.leftovers.count:
+        return True
+    return (state.listed_at or 0) < float(state.notes.get("watched_until", 0))
+
+
+def _asked_of_azure(launch: Launch) -> int:
+    if launch.state == "pending":
+        return launch.count
+    # The operation that was followed is one VM's, so a failure says only that this VM is not coming.
+    return launch.sent_count - (launch.outcome == "failed")
+
+
+def _selection(state: SetState) -> Selection:
+    return (state.spec.selection if state.spec else None) or Selection(region="")
+
+
+def _was_out_of_stock(state: SetState, choice: Choice) -> bool:
+    backoff = state.backoffs.get(scope_of("grow", choice.name))
+    if backoff is None or backoff.failure.kind not in _OUT_OF_STOCK:
+        return False
+    return (state.listed_at or 0) - backoff.at < _AVOIDED_FOR
+
+
+@cache
+def _traits(problem: str) -> Traits:
+    return Traits(
+        # A used VM is never reimaged or started again, because it would boot with a token that is spent.
+        batch_sizes={"remove": LARGEST_BATCH},
+        overlaps=dict.fromkeys(_EVERY_KIND, _EVERY_KIND),
+        writes_are_independent=True,
+        most_vms=_MOST_VMS,
+        # The gate paces the creates, since Azure limits them for the whole subscription.
+        write_burst=1500,
+        write_refill=0.12,
+        cannot_launch=f"can get no VMs. {problem.removesuffix('.')}" if problem else None,
+        cannot_park="each VM boots only once",
+    )

@@ -1,0 +1,77 @@
+"""Finds the cards, addresses and disks that have outlived their VMs.
+
+Each is meant to go with its VM. Azure does not promise that after an eviction or a failed create.
+"""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import msgspec
+
+from fleetkeeper.compute.arm.client import Arm, Page
+from fleetkeeper.compute.machines.names import CREATED_TAG, VM_TAG, Owner
+from fleetkeeper.compute.scale_set.bodies import Listing, Wire
+from fleetkeeper.compute.scale_set.urls import DISKS_API_VERSION, NETWORK_API_VERSION, arm_url
+from fleetkeeper.config.set_ids import SetRef
+from fleetkeeper.control.concurrency import together
+
+SETTLED_AFTER = 180.0
+"""A new VM may have its card before any listing shows the VM. Azure also reserves a card for this long."""
+
+_API_VERSIONS = {
+    "Microsoft.Network/networkInterfaces": NETWORK_API_VERSION,
+    "Microsoft.Network/publicIPAddresses": NETWORK_API_VERSION,
+    "Microsoft.Compute/disks": DISKS_API_VERSION,
+}
+
+
+class _Attachment(Wire):
+    virtual_machine: Any = None
+    ip_configuration: Any = None
+    provisioning_state: str | None = None
+
+
+class _Part(Wire):
+    name: str
+    tags: dict[str, str] | None = None
+    managed_by: str | None = None
+    properties: _Attachment = msgspec.field(default_factory=_Attachment)
+
+
+class Leftover(NamedTuple):
+    url: str
+    can_go_now: bool
+    """The part is old enough, nothing is attached to it, and Azure is not already deleting it."""
+
+
+async def find_leftovers(
+    arm: Arm, ref: SetRef, owner: Owner, vm_names: Collection[str], now: float
+) -> list[Leftover]:
+    """Return the owner's parts that belong to none of these VMs."""
+
+    async def of_kind(kind: str) -> list[Leftover]:
+        path, version = f"{ref.group_id}/providers/{kind}", _API_VERSIONS[kind]
+        parts = await arm.get_all(ref.subscription, "lookup", arm_url(path, version), _parse)
+        return [
+            Leftover(arm_url(f"{path}/{part.name}", version), _is_free(part) and _has_settled(part.tags, now))
+            for part in parts
+            if part.tags and owner.owns(part.tags) and part.tags[VM_TAG] not in vm_names
+        ]
+
+    return [leftover for found in await together(map(of_kind, _API_VERSIONS)) for leftover in found]
+
+
+def _parse(body: bytes) -> Page[_Part]:
+    page = msgspec.json.decode(body, type=Listing[_Part])
+    return page.value, page.next_link
+
+
+def _is_free(part: _Part) -> bool:
+    if part.managed_by or part.properties.virtual_machine or part.properties.ip_configuration:
+        return False
+    return part.properties.provisioning_state != "Deleting"
+
+
+def _has_settled(tags: dict[str, str], now: float) -> bool:
+    created_at = tags.get(CREATED_TAG, "")
+    return created_at.isdecimal() and now - int(created_at) >= SETTLED_AFTER

@@ -1,0 +1,51 @@
+"""Decides whose power state is worth a call, and what is taken for granted about the other VMs.
+
+What is taken for granted only guides the plan. An action reads each VM that it takes.
+"""
+
+import random
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from fleetkeeper.core.cloud import Vm
+from fleetkeeper.core.node.states import Node
+
+_READS_FOR_EACH_LISTING = 16
+
+
+def worth_reading(vms: Sequence[Vm], nodes: Mapping[str, Node], rng: random.Random) -> list[Vm]:
+    """Return the VMs that have newly failed, and then a sample of those that may have been switched off."""
+    newly_failed = [vm for vm in vms if _has_newly_failed(vm, nodes.get(vm.vm_id))]
+    unheard = [vm for vm in vms if _may_be_off(vm, nodes.get(vm.vm_id)) and vm not in newly_failed]
+    rng.shuffle(newly_failed)
+    rng.shuffle(unheard)
+    return [*newly_failed, *unheard][:_READS_FOR_EACH_LISTING]
+
+
+def _has_newly_failed(vm: Vm, node: Node | None) -> bool:
+    return vm.provisioning == "failed" and (node is None or node.vm.provisioning != "failed")
+
+
+def _may_be_off(vm: Vm, node: Node | None) -> bool:
+    """A VM that is heard from is running, and so is one that is still within its time to boot."""
+    if node is None or vm.provisioning in ("creating", "deleting"):
+        return False
+    if node.vm.power != "running" and node.vm.provisioning != "creating":
+        return True
+    return node.lost or (node.report is None and node.booting_since is None)
+
+
+def presumed(vm: Vm, node: Node | None, read: Sequence[Vm]) -> Vm:
+    """Fill in the state of a VM that was not read. `read` are the VMs that were."""
+    is_heard = node is not None and node.report is not None and not node.lost
+    if _has_newly_failed(vm, node):
+        alike = (other for other in read if other.offering == vm.offering and other.provisioning == "failed")
+        # VMs of one kind fail together for one cause. With no such example, a later listing reads this one.
+        example = next(alike, None)
+        if example is None:
+            return replace(vm, provisioning="creating", power="running" if is_heard else "unknown")
+        return replace(vm, failure_code=example.failure_code, power="running" if is_heard else example.power)
+    if node is not None and node.vm.provisioning != "creating":
+        return replace(vm, power=node.vm.power, failure_code=node.vm.failure_code)
+    return replace(vm, power="running" if is_heard or vm.provisioning == "succeeded" else "unknown")

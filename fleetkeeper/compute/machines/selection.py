@@ -1,0 +1,63 @@
+"""Keeps a pool's choice of sizes current, without reading quotas and prices for every listing."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from msgspec.structs import replace
+
+from fleetkeeper.common.errors import Refused
+from fleetkeeper.compute.machines.names import model_hash
+from fleetkeeper.config.machines import Machines
+from fleetkeeper.control.ports import AzureError, Deferred
+from fleetkeeper.core.cloud import Choice, Failure, Selection, Vm
+from fleetkeeper.core.sets import SetState
+
+_GOOD_FOR = 900.0
+"""This is also how long a family whose quota was raised from nothing may go unused."""
+_WITHDRAWN_KEPT_FOR = 1800.0
+"""A launch may still be open for a size that has left the list, and its VMs must be counted."""
+
+
+async def current_selection(
+    select: Callable[[Machines], Awaitable[Selection]],
+    machines: Machines,
+    state: SetState,
+    vms: Sequence[Vm],
+    now: float,
+) -> Selection:
+    """Return the sizes to ask for, followed by those that are only still in use."""
+    last = state.spec.selection if state.spec else None
+    is_same_model = state.spec is not None and state.spec.profile_hash == model_hash(machines)
+    selection = last if is_same_model else None
+    if selection is None or _is_outdated(selection, state, now):
+        try:
+            selection = replace(await select(machines), chosen_at=now)
+        except Refused as refusal:
+            raise AzureError(Failure("config", "NoPlaceForMachines", str(refusal))) from None
+        except (AzureError, Deferred):
+            # An old choice is better than none.
+            if selection is None:
+                raise
+    return replace(selection, choices=_with_withdrawn(selection, last, vms, now))
+
+
+def _is_outdated(selection: Selection, state: SetState, now: float) -> bool:
+    if now - selection.chosen_at >= _GOOD_FOR:
+        return True
+    if state.prices and not selection.priced:
+        return True
+    # A refusal may have shown that a family has no quota, and then another family should take its place.
+    refusals = (each for each in state.backoffs.values() if each.failure.kind == "quota")
+    return any(refusal.at >= selection.chosen_at for refusal in refusals)
+
+
+def _with_withdrawn(
+    selection: Selection, last: Selection | None, vms: Sequence[Vm], now: float
+) -> tuple[Choice, ...]:
+    choices = {choice.name: choice for choice in selection.choices if choice.withdrawn_at is None}
+    for choice in last.choices if last else ():
+        withdrawn_at = choice.withdrawn_at or now
+        if now - withdrawn_at < _WITHDRAWN_KEPT_FOR:
+            choices.setdefault(choice.name, replace(choice, withdrawn_at=withdrawn_at))
+    for vm in vms:
+        choices.setdefault(vm.offering, Choice(size=vm.size, spot=vm.spot, withdrawn_at=now))
+    return tuple(choices.values())

@@ -1,0 +1,141 @@
+"""Which VMs a `machines` section gets in this subscription: their region, sizes and number."""
+
+import asyncio
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from fleetkeeper import settings
+from fleetkeeper.common.errors import Refused
+from fleetkeeper.config import Config
+from fleetkeeper.config.machines import Machines
+from fleetkeeper.config.set_ids import subscription_of
+from fleetkeeper.config.sets import MachinesSet
+from fleetkeeper.control.app import App
+from fleetkeeper.control.ports import AzureError, Deferred
+from fleetkeeper.control.store.prices import fetch_prices, stored_prices
+from fleetkeeper.control.store.quotas import load_quotas
+from fleetkeeper.control.store.sizes import skus_of
+from fleetkeeper.core.cloud import Selection, Sku, Usage, price_key
+from fleetkeeper.core.quota import key_of, place_key, unit_of
+from fleetkeeper.core.size_choice import NoSizeFits, choose, headroom
+from fleetkeeper.formats.machines import MachineOffering, MachinesReport, QuotaToRaise
+
+_CHECK_TIMEOUT = 25.0
+_PRICES_TIMEOUT = 20.0
+"""How long a person who asks about machines is kept waiting for a first price list."""
+
+
+class _Market(NamedTuple):
+    """What one subscription can have in the region of one subnet."""
+
+    region: str
+    takes_addresses: bool
+    skus: list[Sku]
+    usages: list[Usage]
+    """The known quotas. Each counts as used only what belongs to no pool."""
+
+
+async def select(app: App, machines: Machines) -> Selection:
+    """Choose the sizes for a pool. This raises `AzureError` or `Deferred`, and never waits for prices."""
+    market = await _read_market(app, machines)
+    return _selection(machines, market, await stored_prices(app, market.region, await _currency(app)))
+
+
+async def describe(app: App, machines: Machines) -> MachinesReport:
+    """Say what a pool with this section would get, before there is such a pool."""
+    machines = machines.with_defaults(*settings.machine_defaults(app.settings))
+    try:
+        market = await _read_market(app, machines)
+    except (AzureError, Deferred) as error:
+        raise Refused(
+            f"Azure did not say which VMs this subscription can have ({error}). Try again."
+        ) from None
+    currency = await _currency(app)
+    prices = await stored_prices(app, market.region, currency)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PRICES_TIMEOUT):
+            prices = prices or await fetch_prices(app, market.region, currency)
+
+    selection = _selection(machines, market, prices)
+    skus = {sku.size.name: sku for sku in market.skus}
+    kinds = [(choice, skus[choice.size]) for choice in selection.choices]
+    at_once, spot_at_once, tightest = headroom(kinds, market.usages, market.takes_addresses)
+    return MachinesReport(
+        region=market.region,
+        currency=currency,
+        at_once=at_once,
+        spot_at_once=spot_at_once,
+        limited_by=QuotaToRaise(tightest.name, tightest.limit, unit_of(tightest.name)) if tightest else None,
+        offerings=[
+            MachineOffering(
+                size=choice.size,
+                cpus=sku.size.cpus,
+                memory_gb=sku.size.memory_gb,
+                spot=choice.spot,
+                hourly_price=prices.get(price_key(choice.size, choice.spot)),
+            )
+            for choice, sku in kinds
+        ],
+        problem=selection.problem or None,
+    )
+
+
+async def check_new_machines(app: App, config: Config) -> None:
+    """Refuse a configuration with new `machines` that no size fits.
+
+    If Azure does not answer, the configuration is let through, and `why` reports whatever is wrong.
+    """
+    in_force = _sections((await app.fleet.read_to_replace()).config)
+    with suppress(AzureError, Deferred, TimeoutError):
+        async with asyncio.timeout(_CHECK_TIMEOUT):
+            for name, machines in _sections(app.fleet.as_deployed(config)).items():
+                machines.place(f"pools.{name}.machines")
+                if machines != in_force.get(name) and (problem := (await select(app, machines)).problem):
+                    raise Refused(f"pools.{name}.machines: {problem} Nothing was changed.")
+
+
+async def all_sets(app: App) -> list[MachinesSet]:
+    pools = (await app.fleet.read(max_age=30)).pools.values()
+    return [entry for pool in pools for entry in pool.scale_sets if isinstance(entry, MachinesSet)]
+
+
+def _sections(config: Config) -> dict[str, Machines]:
+    sets = ((name, entry) for name, pool in config.pools.items() for entry in pool.scale_sets)
+    return {name: entry.machines for name, entry in sets if isinstance(entry, MachinesSet)}
+
+
+def _selection(machines: Machines, market: _Market, prices: dict[str, float]) -> Selection:
+    limits = {key_of(usage.name): usage.limit for usage in market.usages}
+    selection = Selection(region=market.region, takes_addresses=market.takes_addresses, priced=bool(prices))
+    try:
+        return replace(selection, choices=tuple(choose(machines, market.skus, limits, prices)))
+    except NoSizeFits as problem:
+        return replace(selection, problem=str(problem))
+
+
+async def _read_market(app: App, machines: Machines) -> _Market:
+    group_id, subnet_id = machines.place()
+    subscription, subnet = subscription_of(group_id), await app.compute.subnet(subnet_id)
+    takes_addresses = not subnet.has_way_out if machines.public_ip is None else machines.public_ip
+    skus = await skus_of(app, subscription, subnet.region)
+    return _Market(
+        subnet.region, takes_addresses, skus, await _usages(app, subscription, subnet.region, takes_addresses)
+    )
+
+
+async def _usages(app: App, subscription: str, region: str, with_addresses: bool) -> list[Usage]:
+    """Return the Usage API's figures. Where the app's role does not reach those, refusals have shown some."""
+    stored = (await load_quotas(app)).get(place_key(subscription, region))
+    learnt = {key: quota for key, quota in stored.value.quotas.items() if not quota.step} if stored else {}
+    usages = {key: Usage(quota.name, quota.limit, quota.foreign) for key, quota in learnt.items()}
+    with suppress(AzureError, Deferred):
+        for usage in await app.compute.usages(subscription, region, with_addresses=with_addresses):
+            key = key_of(usage.name)
+            usages[key] = replace(usage, used=learnt[key].foreign) if key in learnt else usage
+    return list(usages.values())
+
+
+async def _currency(app: App) -> str:
+    return (await app.fleet.read(max_age=30)).config.currency or "USD"

@@ -2,7 +2,17 @@
 # Every key is described in docs/configuration.md. Check a file with `fleetkeeper config check fleet.yaml`.
 version: 1
 pools:
-  # CI workers: spot first, regular VMs when spot is out, and warm spares in office hours.
+  # Fleetkeeper's own batch jobs, on VMs that it creates in the group and network that `azd up` made.
+  batch:
+    mode: observe               # then manage
+    machines:                   # Fleetkeeper picks the cheapest size that fits the quotas
+      cpus: 4
+      spot: prefer
+    demand: {type: jobs}
+    max_nodes: 500
+    idle_timeout: 2m
+
+  # CI workers on your own scale sets: spot first, regular VMs when spot is out, and warm spares in office hours.
   linux:
     mode: observe               # then grow, then manage
     scale_sets:                 # in order of preference
@@ -20,15 +30,6 @@ pools:
         end: "18:00"
         time_zone: Europe/Berlin
         spare_nodes: 5
-
-  # Fleetkeeper's own batch jobs, on nodes that run its agent.
-  batch:
-    mode: observe
-    scale_sets:
-      - /subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/batch/providers/Microsoft.Compute/virtualMachineScaleSets/batch-spot
-    demand: {type: jobs}
-    max_nodes: 500
-    idle_timeout: 2m
 
   # Something else sizes this set; Fleetkeeper only keeps it on the current model.
   fuzz:

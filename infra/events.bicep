@@ -19,15 +19,15 @@ param actionGroupId string
 
 @description('The names of the watched resource groups.')
 @minLength(1)
-@maxLength(101)
+@maxLength(102)
 param groups array
 
 @description('Each is {source, topicType, group, name, ours}: a system topic, where it lives, and whether this stack owns it.')
 @minLength(1)
-@maxLength(103)
+@maxLength(104)
 param topics array
 
-// Matches scale sets, and the plain VMs of Flexible ones.
+// Matches scale sets, the plain VMs of Flexible ones, and the VMs that Fleetkeeper creates.
 var compute = '/providers/Microsoft.Compute/virtualMachine'
 
 // Microsoft documents filters on `data` for CloudEvents, and none on `subject`.

@@ -74,8 +74,9 @@ param alertModels int = 8
 @maxValue(1440)
 param alertShortMinutes int = 20
 
-@description('Create a group and a network for the sample fleet. Its scale sets follow once the app runs.')
-param sampleFleet bool = false
+@description('Set by a hook to how the VMs that Fleetkeeper creates reach the internet. With none, they get no group and no network.')
+@allowed(['none', 'address', 'nat', 'default'])
+param machinesOutbound string = 'none'
 
 @description('Set by a hook to the existing storage account\'s SKU, which a deployment cannot convert. With auto, a new one is zone-redundant where the region allows.')
 @minLength(4)
@@ -90,13 +91,36 @@ func entries(list string) array => filter(map(split(list, ','), entry => trim(en
 var token = uniqueString(subscription().id, environmentName, location)
 var name = 'fk-${token}'
 var tags = { 'azd-env-name': environmentName }
+var hasMachines = machinesOutbound != 'none'
+
+// The VMs have a group of their own, so that the right to create them reaches nothing of the app's.
+resource machinesGroup 'Microsoft.Resources/resourceGroups@2024-03-01' = if (hasMachines) {
+  name: 'rg-${environmentName}-${name}-machines'
+  location: location
+  tags: union(tags, { 'fleetkeeper-outbound': machinesOutbound })
+}
 
 // The token keeps this from being the name of an existing group, which `azd down` would then delete.
 resource group 'Microsoft.Resources/resourceGroups@2024-03-01' = {
   name: 'rg-${environmentName}-${name}'
   location: location
   tags: tags
+  // A hook takes this group without the other for a deployment that has no machines, so this one comes second.
+  dependsOn: [machinesGroup]
 }
+
+module machinesNetwork 'modules/machines-network.bicep' = if (hasMachines) {
+  scope: machinesGroup
+  name: 'machines-network'
+  params: {
+    name: name
+    location: location
+    outbound: machinesOutbound
+    appRestrictsCallers: !empty(entries(allowedRanges))
+  }
+}
+
+var machinesGroupId = hasMachines ? '${subscription().id}/resourceGroups/${machinesGroup.name}' : ''
 
 module identity 'modules/identity.bicep' = {
   scope: group
@@ -199,6 +223,7 @@ module app 'modules/app.bicep' = {
     alwaysReady: alwaysReady
     subnetId: privateNetworking ? network.outputs.appSubnetId : ''
     allowedRanges: entries(allowedRanges)
+    allowedSubnetIds: hasMachines ? [machinesNetwork.outputs.subnetId] : []
     settings: union(
       {
         AzureWebJobsStorage__credential: 'managedidentity'
@@ -210,7 +235,11 @@ module app 'modules/app.bicep' = {
         APPLICATIONINSIGHTS_AUTHENTICATION_STRING: 'ClientId=${identity.outputs.clientId};Authorization=AAD'
         FLEETKEEPER_ARM_ENDPOINT: environment().resourceManager
         FLEETKEEPER_SCHEDULE: schedule
+        FLEETKEEPER_VAULT_URL: vault.outputs.url
       },
+      hasMachines
+        ? { FLEETKEEPER_MACHINES_GROUP: machinesGroupId, FLEETKEEPER_MACHINES_SUBNET: machinesNetwork.outputs.subnetId }
+        : {},
       publishEvents ? { FLEETKEEPER_EVENT_TOPIC: published.outputs.endpoint } : {},
       metrics ? metricsSettings : {},
       empty(entraAudience) ? {} : entraSettings,
@@ -219,24 +248,13 @@ module app 'modules/app.bicep' = {
   }
 }
 
-// A group of its own, so that the app's role on the fleet does not reach the app's storage.
-resource sampleGroup 'Microsoft.Resources/resourceGroups@2024-03-01' = if (sampleFleet) {
-  name: 'rg-${environmentName}-${name}-sample'
-  location: location
-  tags: tags
-}
-
-module sampleNetwork 'modules/sample-network.bicep' = if (sampleFleet) {
-  scope: sampleGroup
-  name: 'sample-network'
-  params: { location: location }
-}
-
 output AZURE_RESOURCE_GROUP string = group.name
 output FLEETKEEPER_APP_NAME string = name
 output FLEETKEEPER_URL string = app.outputs.url
+output FLEETKEEPER_VAULT_URL string = vault.outputs.url
 output FLEETKEEPER_PRINCIPAL_ID string = identity.outputs.principalId
 output FLEETKEEPER_STORAGE_ID string = storage.outputs.id
 output FLEETKEEPER_ACTION_GROUP_ID string = alerts.outputs.actionGroupId
-output FLEETKEEPER_SAMPLE_GROUP string = sampleFleet ? sampleGroup.name : ''
-output FLEETKEEPER_SAMPLE_SUBNET_ID string = sampleFleet ? sampleNetwork.outputs.subnetId : ''
+output FLEETKEEPER_MACHINES_GROUP string = machinesGroupId
+output FLEETKEEPER_MACHINES_SUBNET string = hasMachines ? machinesNetwork.outputs.subnetId : ''
+output FLEETKEEPER_MACHINES_OUTBOUND_RANGE string = hasMachines ? machinesNetwork.outputs.outboundRange : ''

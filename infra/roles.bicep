@@ -13,9 +13,9 @@ param appName string
 @maxLength(36)
 param principalId string
 
-@description('Each is {name, access}. Access is observe, manage or flexible.')
+@description('Each is {name, access}. Access is observe, manage, flexible or machines.')
 @minLength(1)
-@maxLength(101)
+@maxLength(102)
 param groups array
 
 @description('Each is {group, name, role}: one of the roles for AKS below, on one cluster.')
@@ -26,7 +26,7 @@ param clusters array = []
 @maxLength(400)
 param subnets array = []
 
-@description('Let the app read the subscription\'s vCPU quotas and VM sizes.')
+@description('Let the app read the subscription\'s quotas and VM sizes.')
 param readQuotas bool = true
 
 var observe = [
@@ -65,6 +65,28 @@ var flexible = concat(manage, [
   'Microsoft.Compute/images/read'
 ])
 var quotas = ['Microsoft.Compute/locations/usages/read', 'Microsoft.Compute/skus/read']
+// The app creates each VM with its card, address and disk, and may read and join the network but not change it.
+var machines = [
+  'Microsoft.Compute/virtualMachines/read'
+  'Microsoft.Compute/virtualMachines/instanceView/read'
+  'Microsoft.Compute/virtualMachines/write'
+  'Microsoft.Compute/virtualMachines/delete'
+  'Microsoft.Compute/disks/read'
+  'Microsoft.Compute/disks/write'
+  'Microsoft.Compute/disks/delete'
+  'Microsoft.Compute/locations/operations/read'
+  'Microsoft.Network/networkInterfaces/read'
+  'Microsoft.Network/networkInterfaces/write'
+  'Microsoft.Network/networkInterfaces/delete'
+  'Microsoft.Network/networkInterfaces/join/action'
+  'Microsoft.Network/publicIPAddresses/read'
+  'Microsoft.Network/publicIPAddresses/write'
+  'Microsoft.Network/publicIPAddresses/delete'
+  'Microsoft.Network/publicIPAddresses/join/action'
+  'Microsoft.Network/virtualNetworks/read'
+  'Microsoft.Network/virtualNetworks/subnets/join/action'
+]
+var hasMachines = !empty(filter(groups, group => group.access == 'machines'))
 var aks = 'Microsoft.ContainerService/managedClusters'
 // Data actions count only in a cluster that uses Azure RBAC. Others need examples/aks/rbac.yaml.
 var forClusters = {
@@ -88,9 +110,10 @@ var forGroups = {
   observe: { actions: observe }
   manage: { actions: manage }
   flexible: { actions: flexible }
-  quotas: { actions: quotas }
+  quotas: { actions: concat(quotas, hasMachines ? ['Microsoft.Network/locations/usages/read'] : []) }
 }
-var roles = items(union(forGroups, empty(clusters) ? {} : forClusters))
+var forMachines = { machines: { actions: machines } }
+var roles = items(union(forGroups, hasMachines ? forMachines : {}, empty(clusters) ? {} : forClusters))
 
 func roleName(subscriptionId string, app string, access string) string => guid(subscriptionId, app, access)
 

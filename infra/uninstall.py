@@ -13,7 +13,7 @@ from fleetkeeper.cli.azd import ask, run
 from fleetkeeper.common.errors import Refused
 from infra.hooks import access, app_group, removal, templates, vault
 from infra.hooks.options import Values, required
-from infra.hooks.retries import NotYet, retry, warn
+from infra.hooks.retries import retry, transient, warn
 
 
 def uninstall(values: Values, purge: bool) -> None:
@@ -27,23 +27,22 @@ def uninstall(values: Values, purge: bool) -> None:
     if purge:
         vault.purge(values)
     print("Deleting the app's resource groups, which takes some minutes", flush=True)
-    retry("Azure to stop listing the vault in its group", lambda: _azd_down(values, purge))
+    retry("Azure to allow the deletion", lambda: _azd_down(values, purge))
     print("Fleetkeeper is removed.")
 
 
 def _azd_down(values: Values, purge: bool) -> None:
     flags = ["--environment", required(values, "AZURE_ENV_NAME"), *(["--purge"] if purge else [])]
-    try:
+    # A deleted vault stays listed in its group for a while, and a VM that is being created blocks its group.
+    with transient(f"key vaults to purge|{app_group.DELETION_BLOCKED}"):
         run("azd", "down", "--force", *flags, timeout=templates.TIMEOUT)
-    except Refused as error:
-        if "key vaults to purge" in str(error):
-            raise NotYet(str(error)) from None
-        raise
 
 
 def _confirm(values: Values) -> None:
     name = required(values, "AZURE_ENV_NAME")
     print(f"This deletes the app of the azd environment {name}, with its configuration, jobs and history.")
+    if group := values.get("FLEETKEEPER_MACHINES_GROUP"):
+        print(f"Every VM in {app_group.group_of(group)} is deleted too.")
     try:
         typed = input(f"Type {name} to go on: ")
     except EOFError:

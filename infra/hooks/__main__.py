@@ -5,7 +5,18 @@ import os
 import sys
 
 from fleetkeeper.common.errors import Refused
-from infra.hooks import access, alerts, events, package, preflight, proof, removal, sample
+from infra.hooks import (
+    access,
+    alerts,
+    events,
+    machines,
+    next_steps,
+    package,
+    preflight,
+    proof,
+    removal,
+    sample,
+)
 from infra.hooks.options import Values
 
 
@@ -18,10 +29,12 @@ def watch(values: Values) -> None:
 def finish(values: Values) -> None:
     """Runs after the code is deployed, and holds every step that may have to wait for Azure."""
     access.grant_pending(values)
+    machines.remove_unused(values)
     events.subscribe(values)
     if app := proof.prove(values):
         sample.create(values, app)
     alerts.check_addresses(values)
+    next_steps.show(values)
 
 
 HOOKS = {
@@ -29,8 +42,8 @@ HOOKS = {
     "check": preflight.check,
     "watch": watch,
     "finish": finish,
-    "check-removal": removal.check,
-    "unwatch": access.revoke,
+    "check-removal": removal.prepare,
+    "unwatch": removal.finish,
 }
 
 

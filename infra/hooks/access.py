@@ -32,7 +32,9 @@ def grant(values: Values) -> None:
         warn("Azure has not taken every role yet. They are tried again once the code is deployed.")
     if not options.watched(values) and not options.clusters(values):
         print(
-            "The app may see no resource group yet. Next: azd env set FLEETKEEPER_OBSERVED_GROUPS NAME,NAME"
+            "The app may see no resource group yet. Run one of these, and then `azd up`:\n"
+            "  azd env set FLEETKEEPER_MACHINES true\n"
+            "  azd env set FLEETKEEPER_OBSERVED_GROUPS NAME,NAME"
         )
 
 

@@ -5,10 +5,21 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from fleetkeeper.cli.azd import ask
+from fleetkeeper.common.errors import Refused
 
 
 def call(method: str, path: str, api_version: str) -> Any:
     return _send(method, path, {"api-version": api_version})
+
+
+def exists(resource_id: str, api_version: str) -> bool:
+    try:
+        call("get", resource_id, api_version)
+    except Refused as error:
+        if "ResourceNotFound" in str(error):
+            return False
+        raise
+    return True
 
 
 def list_all(path: str, api_version: str) -> Iterator[dict[str, Any]]:

@@ -25,6 +25,9 @@ NOTIFICATION_OPTIONS = {
     "FLEETKEEPER_HEALTH_EVENTS": "health",
     "FLEETKEEPER_MAINTENANCE_EVENTS": "maintenance",
 }
+OUTBOUND_CHOICES = ("address", "nat", "default")
+SAMPLE_GROUP = "FLEETKEEPER_FOUND_SAMPLE_GROUP"
+"""A hook's note of the group that holds an earlier release's sample scale sets."""
 
 _PRIVATE_RANGES = [ipaddress.IPv4Network(each) for each in ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")]
 _GUID = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -66,7 +69,7 @@ def home_subscription(values: Values) -> str:
 
 def remember(values: Values, name: str, value: str) -> None:
     """Keep a value in the azd environment, for the template and for later hooks."""
-    if values.get(name) != value:
+    if values.get(name, "") != value:
         run("azd", "env", "set", name, value, "--environment", required(values, "AZURE_ENV_NAME"))
 
 
@@ -123,11 +126,16 @@ def clusters(values: Values) -> list[Cluster]:
 
 
 def watched(values: Values) -> dict[str, list[Group]]:
-    """By subscription, the named groups and the sample's."""
+    """By subscription, the named groups, the sample's and the one for machines."""
     found = {group.id.lower(): group for group in groups(values)}
-    if name := values.get("FLEETKEEPER_SAMPLE_GROUP"):
-        sample = Group(home_subscription(values), name, "manage")
-        found[sample.id.lower()] = sample
+    own_groups = {
+        "manage": values.get(SAMPLE_GROUP, ""),
+        "machines": values.get("FLEETKEEPER_MACHINES_GROUP", "").rpartition("/")[2],
+    }
+    for access, name in own_groups.items():
+        if name:
+            own = Group(home_subscription(values), name, access)
+            found[own.id.lower()] = own
     by_subscription: dict[str, list[Group]] = {}
     for group in found.values():
         by_subscription.setdefault(group.subscription, []).append(group)
@@ -142,11 +150,12 @@ def read_quotas(values: Values) -> bool:
     return flag(values, "FLEETKEEPER_READ_QUOTAS", default=True)
 
 
-def sample_size(values: Values) -> str:
-    size = values.get("FLEETKEEPER_SAMPLE_SIZE", "").strip()
-    if not re.fullmatch(r"(\w+_[\w-]{1,50})?", size):
-        raise Refused(f"FLEETKEEPER_SAMPLE_SIZE: {size[:60]!r} is not a VM size, such as Standard_D2s_v5.")
-    return size
+def machines_outbound(values: Values) -> str | None:
+    choice = values.get("FLEETKEEPER_MACHINES_OUTBOUND", "").strip().lower()
+    if choice and choice not in OUTBOUND_CHOICES:
+        choices = ", ".join(OUTBOUND_CHOICES)
+        raise Refused(f"FLEETKEEPER_MACHINES_OUTBOUND must be one of {choices}, not {choice[:40]!r}.")
+    return choice or None
 
 
 def check(values: Values) -> None:
@@ -154,9 +163,10 @@ def check(values: Values) -> None:
     groups(values)
     clusters(values)
     notifications(values)
-    if not read_quotas(values) and flag(values, "FLEETKEEPER_SAMPLE_FLEET"):
-        raise Refused("FLEETKEEPER_SAMPLE_FLEET needs FLEETKEEPER_READ_QUOTAS, to learn the size of its VMs.")
-    sample_size(values)
+    read_quotas(values)
+    flag(values, "FLEETKEEPER_MACHINES")
+    flag(values, "FLEETKEEPER_SAMPLE_FLEET")
+    machines_outbound(values)
     _check_entries(values, "FLEETKEEPER_SECRETS", r"[A-Za-z0-9_]{1,64}", "a name of letters, digits and _")
     _check_entries(values, "FLEETKEEPER_ALERT_EMAILS", r"[^@\s;]+@[^@\s;]+\.[^@\s;]+", "a mail address")
     names = [name.upper() for name in entries(values, "FLEETKEEPER_SECRETS")]

@@ -2,12 +2,14 @@
 
 from fleetkeeper.cli.azd import ask
 from fleetkeeper.common.errors import Refused
-from infra.hooks import app_group, options, package, vault
+from infra.hooks import app_group, machines, options, package, sample, vault
 from infra.hooks.options import Values
 
 STORAGE_SKU = "FLEETKEEPER_FOUND_STORAGE_SKU"
 DELETED_VAULT = "FLEETKEEPER_FOUND_DELETED_VAULT"
-_NETWORK_PROVIDER = "Microsoft.App"
+MACHINES_OUTBOUND = "FLEETKEEPER_FOUND_MACHINES_OUTBOUND"
+_MACHINES_PROVIDERS = ("Microsoft.Compute", "Microsoft.Network", "Microsoft.EventGrid")
+_PRIVATE_NETWORK_PROVIDER = "Microsoft.App"
 _REGISTRATION_TIMEOUT = 900.0
 
 
@@ -20,13 +22,24 @@ def check(values: Values) -> None:
             f"Python {package.PYTHON} was not found. The package holds no bytecode, so the app starts slower."
         )
     if not values.get("AZURE_SUBSCRIPTION_ID"):
-        return  # azd has yet to ask for the subscription, so this environment has deployed nothing.
+        raise Refused(
+            "No subscription is chosen yet, so what is deployed there cannot be checked. "
+            "Run `azd up`, which asks for one first."
+        )
     _check_groups_exist(values)
+    outbound = machines.choose_outbound(values)
+    sample_group = sample.find_scale_set_group(values)
+    sample.check(values, has_somewhere_to_run=bool(outbound or sample_group))
     group = app_group.find(values)
     if options.flag(values, "FLEETKEEPER_PRIVATE_NETWORKING"):
         if group:
             _check_network_range(values, group)
-        _register_network_provider(values)
+        _register_provider(values, _PRIVATE_NETWORK_PROVIDER)
+    if outbound:
+        for namespace in _MACHINES_PROVIDERS:
+            _register_provider(values, namespace)
+    options.remember(values, MACHINES_OUTBOUND, outbound or "none")
+    options.remember(values, options.SAMPLE_GROUP, sample_group or "")
     options.remember(values, STORAGE_SKU, _storage_sku(values, group) if group else "auto")
     options.remember_flag(values, DELETED_VAULT, vault.find_deleted(values) is not None)
 
@@ -67,9 +80,9 @@ def _check_network_range(values: Values, group: str) -> None:
             )
 
 
-def _register_network_provider(values: Values) -> None:
-    """Azure registers the providers of a template's resources, but not one that a subnet is delegated to."""
-    provider = ("--subscription", options.home_subscription(values), "--namespace", _NETWORK_PROVIDER)
+def _register_provider(values: Values, namespace: str) -> None:
+    """Azure registers the providers of a template's resources, but not those that are needed besides."""
+    provider = ("--subscription", options.home_subscription(values), "--namespace", namespace)
     if ask("az", "provider", "show", *provider)["registrationState"] != "Registered":
-        print(f"Registering the provider {_NETWORK_PROVIDER}, which private networking needs", flush=True)
+        print(f"Registering the provider {namespace} in the subscription", flush=True)
         ask("az", "provider", "register", *provider, "--wait", timeout=_REGISTRATION_TIMEOUT)

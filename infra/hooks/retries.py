@@ -1,8 +1,10 @@
 """Waiting for Azure, where a new role or a new app takes minutes to work."""
 
+import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from fleetkeeper.common.errors import Refused
@@ -15,6 +17,17 @@ T = TypeVar("T")
 
 class NotYet(Refused):
     """A failure that time may mend."""
+
+
+@contextmanager
+def transient(pattern: str) -> Iterator[None]:
+    """Turn a failure whose message matches `pattern`, in any letter case, into `NotYet`."""
+    try:
+        yield
+    except Refused as error:
+        if re.search(pattern, str(error), re.IGNORECASE):
+            raise NotYet(str(error)) from None
+        raise
 
 
 def retry(waiting_for: str, attempt: Callable[[], T]) -> T:

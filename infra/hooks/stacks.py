@@ -13,18 +13,17 @@ from fleetkeeper.cli.azd import ask
 from fleetkeeper.common.errors import Refused
 from infra.hooks import options, templates
 from infra.hooks.options import Values, required
-from infra.hooks.retries import NotYet
+from infra.hooks.retries import transient
 
 SUBSCRIPTIONS = "FLEETKEEPER_WATCHED_SUBSCRIPTIONS"
 """Where stacks may exist, kept in the azd environment."""
 
 _KEEP_GROUPS = ("--action-on-unmanage", "deleteResources", "--yes")
-_TRANSIENT = re.compile(
+_TRANSIENT = (
     "Managed ?Identity ?Authorization ?Error"  # A topic's role has not applied yet.
     "|RoleDefinitionDoesNotExist|PrincipalNotFound"  # A new role or identity is still replicating.
     "|DeploymentStackInNonTerminalState"  # Azure is still working on an interrupted run.
-    "|TooManyRequests|InternalServerError|ServiceUnavailable|GatewayTimeout",
-    re.IGNORECASE,
+    "|TooManyRequests|InternalServerError|ServiceUnavailable|GatewayTimeout"
 )
 _OUT_OF_SYNC = "BypassStackOutOfSyncError"
 _OUR_RESOURCE = re.compile(
@@ -87,9 +86,5 @@ class Stack:
 
     def _run(self, verb: str, *arguments: str) -> None:
         stack = ("--subscription", self._subscription, "--name", self._name)
-        try:
+        with transient(_TRANSIENT):
             ask("az", "stack", "sub", verb, *stack, *_KEEP_GROUPS, *arguments, timeout=templates.TIMEOUT)
-        except Refused as error:
-            if _TRANSIENT.search(str(error)):
-                raise NotYet(str(error)) from None
-            raise

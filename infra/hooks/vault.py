@@ -4,7 +4,6 @@ From 27 February 2027 Azure refuses the API versions that `az` before 2.90 and a
 these calls name their own.
 """
 
-from fleetkeeper.common.errors import Refused
 from infra.hooks import app_group, arm, options
 from infra.hooks.options import Values
 from infra.hooks.retries import NotYet, retry
@@ -28,13 +27,7 @@ def find(values: Values, group: str) -> str | None:
     """The id of the app's vault, or None if its group has none."""
     group_id = f"/subscriptions/{options.home_subscription(values)}/resourceGroups/{group}"
     vault_id = f"{group_id}/providers/Microsoft.KeyVault/vaults/{app_group.app_name(group)}"
-    try:
-        arm.call("get", vault_id, API_VERSION)
-    except Refused as error:
-        if "ResourceNotFound" in str(error):
-            return None
-        raise
-    return vault_id
+    return vault_id if arm.exists(vault_id, API_VERSION) else None
 
 
 def delete(values: Values, group: str) -> None:

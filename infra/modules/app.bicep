@@ -9,6 +9,12 @@ param maximumInstances int
 param alwaysReady string
 param subnetId string
 param allowedRanges array
+param allowedSubnetIds array
+
+// With no ranges any address may call the app, so the subnets need no rule.
+var allowedCallers = empty(allowedRanges)
+  ? []
+  : concat(map(allowedRanges, range => { ipAddress: range }), map(allowedSubnetIds, id => { vnetSubnetResourceId: id }))
 
 var warmGroups = {
   none: []
@@ -37,9 +43,8 @@ resource site 'Microsoft.Web/sites@2023-12-01' = {
     virtualNetworkSubnetId: empty(subnetId) ? null : subnetId
     siteConfig: {
       minTlsVersion: '1.2'
-      appSettings: [for setting in items(settings): { name: setting.key, value: setting.value }]
       ipSecurityRestrictions: [
-        for (range, index) in allowedRanges: { ipAddress: range, action: 'Allow', priority: 100 + index }
+        for (caller, index) in allowedCallers: union(caller, { action: 'Allow', priority: 100 + index })
       ]
       ipSecurityRestrictionsDefaultAction: empty(allowedRanges) ? 'Allow' : 'Deny'
     }
@@ -69,4 +74,13 @@ resource site 'Microsoft.Web/sites@2023-12-01' = {
   }
 }
 
-output url string = 'https://${site.properties.defaultHostName}'
+var url = 'https://${site.properties.defaultHostName}'
+
+// The settings are a resource of their own, because Azure gives the app its address only once the app exists.
+resource appSettings 'Microsoft.Web/sites/config@2023-12-01' = {
+  parent: site
+  name: 'appsettings'
+  properties: union(settings, { FLEETKEEPER_URL: url })
+}
+
+output url string = url

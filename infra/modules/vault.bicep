@@ -1,4 +1,5 @@
-// Secrets of demand sources. The app reads them through Key Vault references in its settings.
+// Secrets of demand sources. The app reads them through references in its settings, or from the vault itself.
+// No template names a secret, so a deployment never changes what `fleetkeeper github connect` stored here.
 param name string
 param location string
 param appPrincipalId string
@@ -48,3 +49,4 @@ resource deployerAccess 'Microsoft.Authorization/roleAssignments@2022-04-01' = i
 }
 
 output id string = vault.id
+output url string = vault.properties.vaultUri

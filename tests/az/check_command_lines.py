@@ -3,12 +3,10 @@
 import json
 import subprocess
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from infra import uninstall
-from infra.hooks import sample
 from tests.support.command_lines import command_lines
 from tests.support.shared import tool
 
@@ -49,8 +47,11 @@ def test_it_accepts_every_line_in_the_docs_and_the_code(objections):
 def test_it_accepts_every_line_that_the_hooks_run(objections, project, azure, tools):
     azure.role_delay = 0
     project.up(MANAGED_GROUPS="ci", MAINTENANCE_EVENTS="true", PRIVATE_NETWORKING="true")
-    project.provision(SAMPLE_FLEET="true")
-    sample.create(project.values, SimpleNamespace(url="", call=lambda *_: {"pools": {}, "token": "any"}))
+    project.up(MACHINES="true", MACHINES_OUTBOUND="nat")
+    project.up(MACHINES_OUTBOUND="address")
+    project.up(MACHINES="false")
+    project.up(MACHINES="true")
+    azure.delete_group(project.machines_group)
     for stack in azure.stacks.values():
         stack.out_of_sync = True
     uninstall.uninstall(project.values, purge=True)

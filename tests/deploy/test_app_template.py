@@ -104,8 +104,10 @@ def test_azd_down_can_reach_only_groups_that_the_template_created():
     assert all(deployment.outputs["FLEETKEEPER_APP_NAME"] in name for name in created)
 
 
-def test_provisioning_again_cannot_resize_a_scale_set():
-    assert not provisioned(**EVERY_OPTION).of_type("virtualMachineScaleSets")
+def test_provisioning_again_cannot_resize_a_scale_set_or_change_a_secret():
+    deployment = provisioned(**EVERY_OPTION)
+    assert not deployment.of_type("virtualMachineScaleSets")
+    assert not deployment.of_type("secrets")
 
 
 def test_names_fit_azures_limits_for_the_longest_environment_name():
@@ -141,8 +143,8 @@ def test_allowed_ranges_shut_out_every_other_caller():
         allowed = [rule["ipAddress"] for rule in config["ipSecurityRestrictions"]]
         return config["ipSecurityRestrictionsDefaultAction"], allowed
 
-    assert rules() == ("Allow", [])
-    assert rules(**EVERY_OPTION) == ("Deny", ["203.0.113.0/24"])
+    assert rules() == rules(FLEETKEEPER_FOUND_MACHINES_OUTBOUND="address") == ("Allow", [])
+    assert rules(FLEETKEEPER_ALLOWED_RANGES="203.0.113.0/24") == ("Deny", ["203.0.113.0/24"])
 
 
 def test_the_vault_uses_an_api_version_that_outlives_february_2027():

@@ -7,7 +7,7 @@ from tests.support.shared import ROOT
 
 
 def is_option(name):
-    return name.startswith("FLEETKEEPER_") and "_FOUND_" not in name and name != "FLEETKEEPER_SAMPLE_GROUP"
+    return name.startswith("FLEETKEEPER_") and "_FOUND_" not in name and name != "FLEETKEEPER_MACHINES_GROUP"
 
 
 def test_every_option_is_documented_with_its_default():
@@ -23,7 +23,7 @@ def test_every_option_is_documented_with_its_default():
 
 def test_the_page_lists_every_action_of_the_roles():
     page = (ROOT / "docs/deploy.md").read_text()
-    for role in roles({"ci": "manage"}).of_type("roleDefinitions"):
+    for role in roles({"ci": "machines"}).of_type("roleDefinitions"):
         for action in role["permissions"][0]["actions"]:
             assert f"`{action.removeprefix('Microsoft.Compute/')}`" in page
 

@@ -44,7 +44,8 @@ def test_the_stand_in_refuses_a_flag_or_a_command_that_azd_lacks(project):
         ("FLEETKEEPER_ENTRA_AUDIENCE", "api://fleetkeeper"),
         ("FLEETKEEPER_NETWORK_RANGE", "10.0.0.0/27"),
         ("FLEETKEEPER_SCHEDULE", "30s"),
-        ("FLEETKEEPER_SAMPLE_SIZE", "D2s v5"),
+        ("FLEETKEEPER_MACHINES", "yes"),
+        ("FLEETKEEPER_MACHINES_OUTBOUND", "gateway"),
     ],
 )
 def test_a_bad_option_is_refused_by_name_before_azure_is_asked(tools, name, value):

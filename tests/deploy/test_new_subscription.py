@@ -18,7 +18,7 @@ def test_it_needs_no_key_vault_api_that_azure_has_retired(project, azure):
 
 
 def test_private_networking_registers_its_provider_once(project, azure, tools):
-    project.up()
+    project.up(MACHINES="false")
     assert not azure.providers
     project.up(PRIVATE_NETWORKING="true")
     project.up()

@@ -1,24 +1,17 @@
 """A second `azd up` works, whatever changed and wherever the first one stopped."""
 
 import itertools
-import json
-from pathlib import Path
 
 import pytest
 
 from fleetkeeper.common.errors import Refused
-from fleetkeeper.simulator.cloud import SUBSCRIPTION
 from infra.hooks.events import MAINTENANCE_FEATURES
-from tests.support.arm_template import Resource
 from tests.support.deployed import granted
-from tests.support.fake_azure import Stack
+from tests.support.first_release import OPTIONS, install_first_release
 
 pytestmark = pytest.mark.usefixtures("no_processes")
 
 WRITE = "Microsoft.Compute/virtualMachineScaleSets/write"
-OPTIONS = {"OBSERVED_GROUPS": "ci,trial", "HEALTH_EVENTS": "true", "MAINTENANCE_EVENTS": "true"}
-RELEASED = json.loads(Path(__file__).with_name("first-release.json").read_text())
-"""What the first release's templates make with `OPTIONS`, cut down to the fields that `FakeAzure` reads."""
 
 
 @pytest.fixture(autouse=True)
@@ -56,8 +49,9 @@ def test_a_dropped_subscription_that_is_out_of_reach_is_only_a_warning(project, 
     assert WRITE in granted(azure, "ci") and f"may still hold roles in {other}" in capsys.readouterr().err
 
 
-def test_it_follows_a_first_run_that_stopped_at_any_write(project, azure, tools, capsys):
-    project.up(**OPTIONS)
+@pytest.mark.parametrize("options", [OPTIONS, {}], ids=["groups", "machines"])
+def test_it_follows_a_first_run_that_stopped_at_any_write(project, azure, tools, capsys, options):
+    project.up(**options)
     whole, fresh = set(azure.resources), {name: project.values[name] for name in list(project.values)[:3]}
     answer = tools.run
     for stop in itertools.count():
@@ -73,7 +67,7 @@ def test_it_follows_a_first_run_that_stopped_at_any_write(project, azure, tools,
 
         tools.run = stopping
         with pytest.raises(Refused, match="Interrupted"):
-            project.up(**OPTIONS)
+            project.up(**options)
         tools.run = answer
         complete = set(azure.resources) == whole
         capsys.readouterr()
@@ -98,13 +92,8 @@ def test_it_waits_for_a_deployment_that_an_interrupted_run_left_going_but_only_a
 def test_it_upgrades_the_first_release_whether_or_not_its_hook_got_through(
     project, azure, capsys, with_stack
 ):
-    made = {name: [Resource(SUBSCRIPTION, *each) for each in RELEASED[name]] for name in ("main", "stack")}
-    for resource in made["main"] + made["stack"] * with_stack:
-        azure.add(resource)
+    install_first_release(azure, with_stack)
     if with_stack:
-        azure.stacks[SUBSCRIPTION, RELEASED["name"]] = Stack(
-            "eastus", {each.id.lower() for each in made["stack"]}
-        )
         azure.on_change = lambda: granted(azure, "ci") or pytest.fail("the app lost its role meanwhile")
     project.up(**OPTIONS)
     assert not capsys.readouterr().err

@@ -7,6 +7,7 @@ from fleetkeeper.common.errors import Refused
 from infra import uninstall
 from infra.hooks import app_group, vault
 from tests.support.deployed import granted
+from tests.support.fake_azure_tools import CommandFailed
 
 pytestmark = pytest.mark.usefixtures("no_processes")
 
@@ -16,7 +17,7 @@ def before(project, azure):
     """What the subscription held before `azd up`, which this fixture runs."""
     held = dict(azure.resources)
     azure.role_delay = 0
-    project.up(MANAGED_GROUPS="ci")
+    project.up(MANAGED_GROUPS="ci", MACHINES="true")
     return held
 
 
@@ -25,6 +26,29 @@ def test_it_removes_everything_where_azd_down_removes_nothing(before, azure):
         run("azd", "down", "--force", "--purge")
     uninstall.main(["--force", "--purge"])
     assert (azure.resources, azure.stacks, azure.deleted_vaults) == (before, {}, [])
+
+
+@pytest.mark.parametrize("app_first", [False, True])
+def test_it_leaves_no_vm_while_some_are_still_being_created(before, project, azure, app_first):
+    project.deletes_app_first = app_first
+    azure.add_vm(project.machines_group, "new", creating_for=300)
+    uninstall.main(["--force", "--purge"])
+    assert azure.resources == before
+
+
+def test_an_azd_down_that_stopped_between_its_groups_can_be_run_again(before, project, azure, app):
+    azure.add_vm(project.machines_group, "new", creating_for=30)
+    with pytest.raises(CommandFailed, match="ResourceGroupDeletionBlocked"):
+        project.down()
+    app.removal = 503, {}
+    project.down()
+    assert (azure.resources, azure.stacks) == (before, {})
+
+
+def test_the_last_hook_run_by_hand_deletes_no_vm_of_a_live_app(before, project, azure):
+    azure.add_vm(project.machines_group, "busy")
+    project.hook("postdown")
+    assert azure.of_type("virtualMachines")
 
 
 def test_without_purge_the_next_deployment_recovers_the_vault(before, project, azure):

@@ -176,5 +176,7 @@ def _runtime(resource_id):
         "ConnectionString": f"InstrumentationKey={PURE['guid'](resource_id)}",
         "defaultHostName": f"{name}.azurewebsites.net",
         "endpoint": f"https://{name}.eastus-1.eventgrid.azure.net/api/events",
+        "vaultUri": f"https://{name}.vault.azure.net/",
+        "ipPrefix": "198.51.100.0/31",
         "primaryEndpoints": {s: f"https://{name}.{s}.core.windows.net/" for s in ("blob", "queue", "table")},
     }

@@ -16,6 +16,7 @@ import yaml
 
 from fleetkeeper import __version__
 from fleetkeeper.common.durations import format_time
+from fleetkeeper.common.errors import Refused
 from fleetkeeper.simulator.cloud import SUBSCRIPTION
 from infra.hooks.__main__ import HOOKS
 from tests.support.azd_usage import parse_azd
@@ -37,9 +38,17 @@ class Project:
             "AZURE_LOCATION": "eastus",
             "AZURE_SUBSCRIPTION_ID": SUBSCRIPTION,
         }
+        self._groups = []
+        """The groups of the last deployment, until `azd down` has deleted them all."""
+        self.deletes_app_first = True
+        """azd deletes its groups one by one, in the random order of a Go map."""
         tools.answer("azd env set", lambda call: self.values.update([parse_azd(call.words[1:])[1]]))
         tools.answer("azd env get-values", lambda _: self.values)
         tools.answer("azd down", self._down_with_retired_vault_api)
+
+    @property
+    def machines_group(self):
+        return self.values["FLEETKEEPER_MACHINES_GROUP"].rpartition("/")[2]
 
     def hook(self, name):
         """As azd does, this hands the hook the environment as it is at its start."""
@@ -53,6 +62,7 @@ class Project:
         self.values |= {f"FLEETKEEPER_{name}": value for name, value in options.items()}
         self.hook("preprovision")
         self._provisioned = provisioned(**self.values)
+        self._groups = [group.body["name"] for group in self._provisioned.of_type("resourceGroups")]
         self.azure.deploy(self._provisioned)
         # The hooks call the app at this address, which must be on loopback.
         self.values |= self._provisioned.outputs | {"FLEETKEEPER_URL": self.url}
@@ -83,8 +93,11 @@ class Project:
     def down(self, purge=True):
         """An azd that can read the vault deletes its deployment's groups, and forgets the outputs."""
         self.hook("predown")
-        for group in {resource.group for resource in self._provisioned.resources} - {None}:
+        if not all(map(self.azure.has_group, self._groups)):
+            raise Refused("getting resources to delete: ResourceGroupNotFound")
+        for group in sorted(self._groups, reverse=not self.deletes_app_first):
             self.azure.delete_group(group, purge)
+        self._groups = []
         self.values = {
             name: value for name, value in self.values.items() if name not in self._provisioned.outputs
         }

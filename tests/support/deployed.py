@@ -16,7 +16,7 @@ EVERY_OPTION = {
     "FLEETKEEPER_PUBLISH_EVENTS": "true",
     "FLEETKEEPER_METRICS": "true",
     "FLEETKEEPER_ALERT_EMAILS": "a@example.com,b@example.com",
-    "FLEETKEEPER_SAMPLE_FLEET": "true",
+    "FLEETKEEPER_FOUND_MACHINES_OUTBOUND": "nat",
 }
 OPTION = re.compile(r"\$\{(\w+)(?:=(.*))?\}")
 PARAMETERS = json.loads((ROOT / "infra/main.parameters.json").read_text())["parameters"]
@@ -34,8 +34,8 @@ def provisioned(**values):
 
 
 def app_settings(deployment):
-    [site] = deployment.of_type("sites")
-    return {setting["name"]: setting["value"] for setting in site["siteConfig"]["appSettings"]}
+    [settings] = deployment.of_type("sites/config")
+    return settings.body["properties"]
 
 
 def roles(groups, **parameters):

@@ -53,24 +53,28 @@ class FakeAzure:
         self.verified_emails = set()
         self.trips_over_deleted_roles = False
         """Whether removing a stack fails if one of its role assignments has gone, as it once did."""
+        self.creating_until = {}
+        """By group, when Azure will have finished creating the VMs in it."""
         self.key = "the-key"
         self.on_change = lambda: None
         self.commands = {
             "az account show": {"id": SUBSCRIPTION},
-            "az deployment group create": self._deploy_to_group,
             "az eventgrid system-topic list": self._lister("systemTopics"),
             "az feature show": self._show_feature,
             "az functionapp keys list": lambda _: {"functionKeys": {"default": self.key}},
+            "az group create": lambda call: self.add_group(call["--name"], call["--subscription"]),
+            "az group delete": lambda call: self.delete_group(call["--name"]),
             "az group list": self._lister("resourceGroups"),
             "az network vnet list": self._lister("virtualNetworks"),
             "az provider register": self._register_provider,
             "az provider show": self._show_provider,
+            "az resource delete": self._delete_resource,
             "az rest": self._rest,
             "az stack sub create": self._apply_stack,
             "az stack sub delete": self._delete_stack,
             "az stack sub list": self._list_stacks,
             "az storage account list": self._lister("storageAccounts"),
-            "az vmss list": self._lister("virtualMachineScaleSets"),
+            "az vm list": self._lister("virtualMachines"),
         }
         for start, answer in self.commands.items():
             tools.answer(start, answer)
@@ -88,7 +92,19 @@ class FakeAzure:
         body = {"type": "Microsoft.Resources/resourceGroups", "name": name, "location": "eastus"}
         self.add(Resource(subscription, None, body))
 
+    def has_group(self, name):
+        return any(each.body["name"] == name for each in self.of_type("resourceGroups"))
+
+    def add_vm(self, group, name, creating_for=0):
+        self.add(Resource(SUBSCRIPTION, group, {"type": "Microsoft.Compute/virtualMachines", "name": name}))
+        self.creating_until[group] = self.clock.now + creating_for
+
     def delete_group(self, name, purge=True):
+        if not self.has_group(name):
+            raise CommandFailed(f"ERROR: (ResourceGroupNotFound) {name}")
+        if self.creating_until.get(name, 0) > self.clock.now:
+            self.clock.sleep(_DEPLOYMENT_SECONDS)
+            raise CommandFailed("ERROR: (ResourceGroupDeletionBlocked) InUseSubnetCannotBeDeleted")
         for resource in list(self.resources.values()):
             if (resource.group or resource.body["name"]) == name:
                 self._delete(resource.id.lower())
@@ -235,8 +251,11 @@ class FakeAzure:
             each["verificationStatus"] = "Verified" if verified else "VerificationPending"
         return receivers
 
-    def _deploy_to_group(self, call):
-        self.deploy(_deployment(call, call["--resource-group"]))
+    def _delete_resource(self, call):
+        resource_id = call["--ids"]
+        if any(resource_id in str(each.body) for each in self.resources.values()):
+            raise CommandFailed("ERROR: Some resources failed to be deleted. The resource is in use.")
+        self._delete(resource_id.lower())
 
     def _list_stacks(self, call):
         return [
@@ -302,7 +321,6 @@ def _grant(assignment):
     return scope, assignment["principalId"], assignment["roleDefinitionId"]
 
 
-def _deployment(call, group=None):
-    return Deployment(
-        compiled(Path(call["--template-file"]).stem), call.parameters, group, call["--subscription"]
-    )
+def _deployment(call):
+    template = compiled(Path(call["--template-file"]).stem)
+    return Deployment(template, call.parameters, subscription=call["--subscription"])

@@ -27,8 +27,8 @@ READY_GB_SECOND, READY_ACTIVE_GB_SECOND = 0.000004, 0.000016
 TABLE_CALL = 0.00036 / 1e4
 QUEUE_CALL = 0.004 / 1e4
 LOG_GB, FREE_LOG_GB = 2.30, 5
-ALERTS = 6 * 1.50 + 0.50
-"""Six rules run every 5 minutes, and one every 15."""
+ALERTS = 1.50
+"""One rule runs every 5 minutes."""
 
 # Assumed, because the simulator has no Functions host.
 BYTES_AROUND_A_LOG_LINE = 1000

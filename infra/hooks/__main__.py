@@ -24,6 +24,7 @@ def watch(values: Values) -> None:
     """Runs after provisioning, while the code that Azure mailed to a new address may still be valid."""
     alerts.check_addresses(values)
     access.grant(values)
+    alerts.delete_former_rules(values)
 
 
 def finish(values: Values) -> None:

@@ -1,4 +1,4 @@
-"""Tells the user when alerts would reach nobody.
+"""Tells the user when alerts would reach nobody, and deletes the rules that earlier releases made.
 
 Azure mails a new address a code, and sends no alert to that address until the code has been entered.
 """
@@ -10,6 +10,22 @@ from infra.hooks.retries import warn
 
 _API_VERSION = "2026-03-01-preview"
 """Earlier versions, and so `az monitor`, show an unverified address as enabled."""
+_RULES_API_VERSION = "2022-06-15"
+_FORMER_RULES = ("stalled", "poison", "models", "short", "halted", "unmatched", "stuck")
+"""Earlier releases made one rule for each of these conditions."""
+
+
+def delete_former_rules(values: Values) -> None:
+    """A deployment leaves behind what its template no longer has, so each alert would come twice."""
+    group = required(values, "FLEETKEEPER_ACTION_GROUP_ID").partition("/providers/")[0]
+    former_names = {f"{required(values, 'FLEETKEEPER_APP_NAME')}-{rule}" for rule in _FORMER_RULES}
+    try:
+        rules = arm.list_all(f"{group}/providers/Microsoft.Insights/scheduledQueryRules", _RULES_API_VERSION)
+        for rule in list(rules):
+            if rule["name"] in former_names:
+                arm.call("delete", rule["id"], _RULES_API_VERSION)
+    except Refused as error:
+        warn(f"An earlier release's alert rules may be left. The next azd up tries to delete them. {error}")
 
 
 def check_addresses(values: Values) -> None:

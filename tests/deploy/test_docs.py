@@ -2,7 +2,7 @@
 
 import re
 
-from tests.support.deployed import OPTION, PARAMETERS, provisioned, roles
+from tests.support.deployed import OPTION, PARAMETERS, alert_queries, provisioned, roles
 from tests.support.shared import ROOT
 
 
@@ -30,5 +30,5 @@ def test_the_page_lists_every_action_of_the_roles():
 
 def test_every_alert_is_documented():
     page = (ROOT / "docs/deploy.md").read_text()
-    for rule in provisioned().of_type("scheduledQueryRules"):
-        assert f"| {rule.body['name'].rsplit('-', 1)[1]} |" in page
+    for condition in alert_queries(provisioned()):
+        assert f"| {condition} |" in page

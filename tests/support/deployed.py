@@ -33,6 +33,13 @@ def provisioned(**values):
     return Deployment(template, parameters)
 
 
+def alert_queries(deployment):
+    """Return the part of the alert rule's query for each condition, by the condition's name."""
+    [rule] = deployment.of_type("scheduledQueryRules")
+    lines = rule["criteria"]["allOf"][0]["query"].splitlines()
+    return {found[1]: line for line in lines if (found := re.search(r'condition = "(.+?)"', line))}
+
+
 def app_settings(deployment):
     [settings] = deployment.of_type("sites/config")
     return settings.body["properties"]

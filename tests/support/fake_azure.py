@@ -215,8 +215,13 @@ class FakeAzure:
         if method == "post" and path.endswith("/purge"):
             [vault] = [each for each in self.deleted_vaults if f"{_deleted_id(each)}/purge".lower() == path]
             return self.deleted_vaults.remove(vault)
+        if method == "get" and path.endswith("/scheduledqueryrules"):
+            rules = [each for key, each in self.resources.items() if key.startswith(f"{path}/")]
+            return {"value": [{"id": each.id, "name": each.body["name"]} for each in rules]}
         if path not in self.resources:
             raise CommandFailed('ERROR: Not Found({"error":{"code":"ResourceNotFound"}})')
+        if method == "delete" and "/scheduledqueryrules/" in path:
+            return self._delete(path)
         if method == "delete" and "/vaults/" in path:
             self.deleted_vaults.append(self.resources[path])
             return self._delete(path)

@@ -3,14 +3,14 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, StringConstraints, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from fleetkeeper.common.errors import Refused
 from fleetkeeper.config.fields import Amount, Section, Whole
 from fleetkeeper.config.set_ids import GROUP_ID
 
 LONGEST_SETUP = 16_000
-"""Azure takes 64 KB of custom data, which holds the script in base64 beside Fleetkeeper's own."""
+"""In bytes. Azure takes 64 KB of custom data, which holds the script in base64 beside Fleetkeeper's own."""
 STOCK_IMAGES = {
     "x64": "canonical:ubuntu-24_04-lts:server:latest",
     "arm64": "canonical:ubuntu-24_04-lts:server-arm64:latest",
@@ -34,6 +34,14 @@ def _like(pattern: str, expected: str) -> AfterValidator:
         return value
 
     return AfterValidator(check)
+
+
+def _short_enough(script: str) -> str:
+    if len(script.encode()) > LONGEST_SETUP:
+        raise ValueError(
+            f"a script may have {LONGEST_SETUP:,} bytes; have it download the rest, or use an image"
+        )
+    return script
 
 
 GroupId = Annotated[str, _like(GROUP_ID, "a resource group's id, as /subscriptions/ID/resourceGroups/GROUP")]
@@ -61,7 +69,7 @@ class Machines(Section):
     disk_gb: Annotated[Whole, Field(ge=30, le=4095)] | None = Field(
         None, description="By default, 64 for the stock image, and any other image's own size."
     )
-    setup: Annotated[str, StringConstraints(max_length=LONGEST_SETUP)] | None = Field(
+    setup: Annotated[str, AfterValidator(_short_enough)] | None = Field(
         None, description="A script that each new VM runs as root, before it takes work."
     )
     resource_group: GroupId | None = Field(None, description="By default, the one that the deployment made.")

@@ -32,7 +32,7 @@ from fleetkeeper.config.permissions import Permissions, permissions_of
 from fleetkeeper.config.schedules import Schedule
 from fleetkeeper.config.set_ids import SetRef
 from fleetkeeper.config.sets import MachinesSet, SetConfig
-from fleetkeeper.config.share import BudgetOrOff, ShareOrOff, is_set
+from fleetkeeper.config.share import BudgetOrOff, ShareOrOff
 from fleetkeeper.config.tags import Tags
 
 Mode = Literal["observe", "grow", "manage"]
@@ -179,7 +179,8 @@ class Pool(Section):
         """Return the pool with its `machines`, if it has any, as its only set."""
         if self.machines is None:
             return self
-        entry = MachinesSet.of(name, self.machines.with_defaults(group, subnet))
+        boots_for = f"{self.demand.type} with check-in" if self.busy == "check-in" else self.demand.type
+        entry = MachinesSet.of(name, self.machines.with_defaults(group, subnet), boots_for)
         return self.model_copy(update={"scale_sets": (entry,)})
 
     @property

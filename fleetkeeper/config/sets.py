@@ -46,11 +46,13 @@ class MachinesSet(SetConfig):
 
     machines: Machines
     """The pool's section, with the deployment's group and subnet filled in where those are known."""
+    boots_for: str = ""
+    """The pool's demand and way of reporting, which decide what a VM installs as it boots."""
 
     @classmethod
-    def of(cls, pool_name: str, machines: Machines) -> "MachinesSet":
+    def of(cls, pool_name: str, machines: Machines, boots_for: str = "") -> "MachinesSet":
         set_id = machines_id(machines.resource_group, pool_name)
-        return cls.model_construct(id=set_id, name="machines", machines=machines)
+        return cls.model_construct(id=set_id, name="machines", machines=machines, boots_for=boots_for)
 
 
 def unconfigured_set(set_id: str) -> SetConfig:

@@ -52,6 +52,12 @@ class Quota(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """How far past the limit the next probe goes. Nonzero marks a guess, which counts nodes, not vCPUs."""
     refused: int | None = None
     """The smallest total that was refused. This is set only while a guess is being found by halving."""
+    outgrown: bool = False
+    """Azure has granted more than its last figures allowed, so `limit` is only what is known to fit."""
+
+    @property
+    def is_guess(self) -> bool:
+        return self.outgrown or self.step > 0
 
 
 class Claim(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -240,6 +246,7 @@ def with_granted_probe(
         if not quota.step:
             # Azure gives figures for this quota, so the next launch reads the true limit.
             state = replace(state, usage_read_at=0)
+            raised = replace(raised, outgrown=True)
         elif quota.refused is None:
             # No total is known to be too much, so the step doubles.
             raised = replace(raised, step=min(2 * quota.step, _LARGEST_PROBE_STEP))

@@ -18,6 +18,8 @@ _PLAIN_SIZE = re.compile(r"Standard_[DEF]\d+(?P<letters>[a-z]*)_v(?P<version>\d+
 """This leaves out the burstable, confidential, constrained and GPU sizes, which suit few jobs."""
 _MOST_SPOT = 8
 _FEWEST_REGULAR, _MOST_REGULAR = 4, 10
+_DISK_PER_GB_HOUR = 0.00022
+"""About what a premium disk costs, in dollars. It only ranks sizes, and enters no sum that is shown."""
 
 Prices = Mapping[str, float]
 """What a VM costs in an hour, by `price_key`."""
@@ -94,7 +96,7 @@ def _ranked(machines: Machines, fitting: Sequence[Sku], spot: bool, prices: Pric
 
     def rank(sku: Sku) -> tuple[object, ...]:
         price = prices.get(price_key(sku.size.name, spot), math.inf)
-        return price, *_likely_price_order(sku)
+        return price + _disk_price(machines, sku), *_likely_price_order(sku)
 
     ranked = sorted((sku for sku in fitting if sku.sold_as_spot or not spot), key=rank)
     if machines.sizes is not None:
@@ -103,6 +105,16 @@ def _ranked(machines: Machines, fitting: Sequence[Sku], spot: bool, prices: Pric
     for sku in ranked:
         cheapest_of_family.setdefault(key_of(sku.size.family), sku)
     return list(cheapest_of_family.values())
+
+
+def _disk_price(machines: Machines, sku: Sku) -> float:
+    """A managed disk can cost as much as a small spot VM, so a size with room for a local one often wins."""
+    return 0 if _fits_local_disk(machines, sku) else (machines.disk_gb_to_use or 0) * _DISK_PER_GB_HOUR
+
+
+def _fits_local_disk(machines: Machines, sku: Sku) -> bool:
+    """Trusted launch takes 1 GB beside the OS disk."""
+    return machines.disk_gb_to_use is not None and machines.disk_gb_to_use < sku.local_disk_gb
 
 
 def _likely_price_order(sku: Sku) -> tuple[object, ...]:
@@ -130,13 +142,10 @@ def _within_quota(ranked: Sequence[Sku], spot: bool, limits: Limits) -> list[Sku
 
 
 def _choice(machines: Machines, sku: Sku, spot: bool) -> Choice:
-    """A local disk is quick, so it is used where the OS disk fits with 1 GB left for trusted launch."""
-    disk_gb = machines.disk_gb_to_use
-    fits_local_disk = disk_gb is not None and disk_gb < sku.local_disk_gb
     return Choice(
         size=sku.size.name,
         spot=spot,
-        local_disk=sku.local_disk if fits_local_disk else "",
+        local_disk=sku.local_disk if _fits_local_disk(machines, sku) else "",
         premium_disk=sku.takes_premium_disks,
     )
 

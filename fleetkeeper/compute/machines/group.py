@@ -71,7 +71,7 @@ class MachinesGroup:
         async with asyncio.timeout(request.timeout):
             listed = self._own(await list_group(self._arm, self._ref))
             selection = await current_selection(
-                deployment.select, self._entry.machines, state, listed, deployment.now()
+                deployment.select, self._entry, state, listed, deployment.now()
             )
             asked = power.worth_reading(listed, nodes, deployment.random)
             read = await with_power(self._arm, self._ref, asked)
@@ -88,7 +88,7 @@ class MachinesGroup:
         return GroupView(spec, [*(power.presumed(vm, nodes.get(vm.vm_id), read) for vm in unread), *read])
 
     def _own(self, listing: GroupListing) -> list[Vm]:
-        return listing.of(self._owner, model_hash(self._entry.machines))
+        return listing.of(self._owner, model_hash(self._entry))
 
     def _spec(self, listed: Sequence[Vm]) -> ScaleSet:
         """Describe the machines as a set. Its ETag changes when a VM comes, goes or fails."""
@@ -98,8 +98,8 @@ class MachinesGroup:
             region="",
             capacity=len(listed),
             etag=f"{zlib.crc32(repr(states).encode()):x}",
-            profile_hash=model_hash(self._entry.machines),
-            profile=model_fields(self._entry.machines),
+            profile_hash=model_hash(self._entry),
+            profile=model_fields(self._entry),
         )
 
     async def _with_leftovers(self, spec: ScaleSet, state: SetState, listed: Sequence[Vm]) -> ScaleSet:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from fleetkeeper.config.machines import Machines
+from fleetkeeper.config.sets import MachinesSet
 
 APP_TAG = "fleetkeeper-app"
 POOL_TAG = "fleetkeeper-pool"
@@ -38,9 +38,11 @@ def launch_id_of(name: str) -> str:
     return name.removeprefix("fk-").rpartition("-")[0]
 
 
-def model_fields(machines: Machines) -> dict[str, str]:
+def model_fields(entry: MachinesSet) -> dict[str, str]:
     """Return what makes a model, as `fleetkeeper models` shows it. A script may hold a secret."""
+    machines = entry.machines
     fields = machines.model_dump(exclude={"resource_group", "setup", "sizes"}) | {
+        "demand": entry.boots_for,
         "image": machines.image_to_use,
         "disk_gb": machines.disk_gb_to_use,
         "subnet": (machines.subnet or "").lower(),
@@ -50,8 +52,8 @@ def model_fields(machines: Machines) -> dict[str, str]:
     return {key: str(value) for key, value in sorted(fields.items()) if value not in (None, "")}
 
 
-def model_hash(machines: Machines) -> str:
-    return _digest(repr(model_fields(machines)))
+def model_hash(entry: MachinesSet) -> str:
+    return _digest(repr(model_fields(entry)))
 
 
 def _digest(text: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from fleetkeeper.compute.machines.names import MODEL_TAG, Tags, model_hash
+from fleetkeeper.compute.machines.names import MODEL_TAG, Tags
 from fleetkeeper.config.machines import Machines
 from fleetkeeper.core.cloud import Choice
 
@@ -21,6 +21,7 @@ class Order(NamedTuple):
     """What all the VMs of one launch have in common."""
 
     machines: Machines
+    model: str
     choice: Choice
     region: str
     takes_address: bool
@@ -45,7 +46,7 @@ def vm_body(order: Order, name: str, tags: Tags, custom_data: str) -> Json:
         properties |= {"priority": "Spot", "evictionPolicy": "Delete", "billingProfile": {"maxPrice": -1}}
     return {
         "location": order.region,
-        "tags": {**tags, MODEL_TAG: model_hash(order.machines)},
+        "tags": {**tags, MODEL_TAG: order.model},
         "properties": properties,
     }
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from fleetkeeper.common.errors import Refused
 from fleetkeeper.compute.machines.names import model_hash
 from fleetkeeper.config.machines import Machines
+from fleetkeeper.config.sets import MachinesSet
 from fleetkeeper.control.ports import AzureError, Deferred
 from fleetkeeper.core.cloud import Choice, Failure, Selection, Vm
 from fleetkeeper.core.sets import SetState
@@ -19,18 +20,18 @@ _WITHDRAWN_KEPT_FOR = 1800.0
 
 async def current_selection(
     select: Callable[[Machines], Awaitable[Selection]],
-    machines: Machines,
+    entry: MachinesSet,
     state: SetState,
     vms: Sequence[Vm],
     now: float,
 ) -> Selection:
     """Return the sizes to ask for, followed by those that are only still in use."""
     last = state.spec.selection if state.spec else None
-    is_same_model = state.spec is not None and state.spec.profile_hash == model_hash(machines)
+    is_same_model = state.spec is not None and state.spec.profile_hash == model_hash(entry)
     selection = last if is_same_model else None
     if selection is None or _is_outdated(selection, state, now):
         try:
-            selection = replace(await select(machines), chosen_at=now)
+            selection = replace(await select(entry.machines), chosen_at=now)
         except Refused as refusal:
             raise AzureError(Failure("config", "NoPlaceForMachines", str(refusal))) from None
         except (AzureError, Deferred):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from fleetkeeper.compute.arm.client import Arm, no_answer
 from fleetkeeper.compute.machines.ledger import LARGEST_BATCH
 from fleetkeeper.compute.machines.leftovers import Leftover
-from fleetkeeper.compute.machines.names import Owner, vm_name
+from fleetkeeper.compute.machines.names import Owner, model_hash, vm_name
 from fleetkeeper.compute.machines.request import Json, Order, vm_body
 from fleetkeeper.compute.scale_set.urls import arm_url, plain_vms
 from fleetkeeper.compute.scale_set.writer import LINK_SEPARATOR, named, started
@@ -85,6 +85,7 @@ class MachinesWriter:
     async def _bodies(self, launch: Launch, names: Sequence[str]) -> dict[str, Json]:
         order = Order(
             machines=self._entry.machines,
+            model=model_hash(self._entry),
             choice=msgspec.json.decode(str(launch.notes["choice"]), type=Choice),
             region=str(launch.notes["region"]),
             takes_address=bool(launch.notes["takes_address"]),

@@ -93,7 +93,7 @@ def _render(report: CostReport) -> None:
 
 
 def _cost_of(row: Figures) -> dict[str, float]:
-    return {row.currency: row.cost or 0} if row.currency else {}
+    return {row.currency: row.cost or 0} if row.currency is not None else {}
 
 
 def _cells(figures: Figures, costs: Mapping[str, float]) -> list[str | None]:

@@ -16,7 +16,7 @@ def counted(count: int, phrase: str) -> str:
 
 
 def money(amount: float, currency: str) -> str:
-    """Write an amount as `1,250.00 USD`. An amount under 0.10 keeps up to four decimals, as in `0.0125 USD`."""
+    """Write an amount as `1,250.00 USD`. One under 0.10 keeps up to four decimals, as in `0.0125 USD`."""
     is_small = abs(amount) < 0.1 and round(amount, 4) != round(amount, 2)
     figure = f"{amount:.4f}".rstrip("0") if is_small else f"{amount:,.2f}"
-    return f"{figure} {currency}"
+    return f"{figure} {currency}".rstrip()

@@ -107,7 +107,7 @@ def report(
         for values in in_order
         for currency, used in _with_unpriced_merged(sums[values]).items()
     ]
-    costs = {currency: round(everything[currency].cost, 4) for currency in sorted(filter(None, everything))}
+    costs = {currency: round(everything[currency].cost, 4) for currency in _currencies(everything)}
     only_currency = next(iter(costs)) if len(costs) == 1 else None
     return CostReport(
         start=start,
@@ -120,9 +120,14 @@ def report(
     )
 
 
+def _currencies(sums: Mapping[str | None, Used]) -> list[str]:
+    """The empty name stands for the currency of prices that were typed where the configuration names none."""
+    return sorted(currency for currency in sums if currency is not None)
+
+
 def _with_unpriced_merged(sums: Mapping[str | None, Used]) -> _ByCurrency:
     """Hours without a price join the first currency's row, so that they do not split a group in two."""
-    merged: _ByCurrency = {currency: sums[currency] for currency in sorted(filter(None, sums))}
+    merged: _ByCurrency = {currency: sums[currency] for currency in _currencies(sums)}
     first = next(iter(merged), None)
     merged[first] = merged.get(first, Used()) + sums.get(None, Used())
     return merged

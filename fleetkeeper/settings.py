@@ -15,6 +15,7 @@ ARM_ENDPOINT = "FLEETKEEPER_ARM_ENDPOINT"
 PRICES_ENDPOINT = "FLEETKEEPER_PRICES_ENDPOINT"
 MACHINES_GROUP = "FLEETKEEPER_MACHINES_GROUP"
 MACHINES_SUBNET = "FLEETKEEPER_MACHINES_SUBNET"
+VAULT_URL = "FLEETKEEPER_VAULT_URL"
 SCHEDULE = "FLEETKEEPER_SCHEDULE"
 KEY = "FLEETKEEPER_KEY"
 URL = "FLEETKEEPER_URL"
@@ -119,6 +120,12 @@ def runner_releases(settings: Mapping[str, str]) -> str | None:
     """The address of a mirror of the GitHub runner's releases, if there is one."""
     url = text(settings, RUNNER_RELEASES)
     return _base_url(RUNNER_RELEASES, url) if url else None
+
+
+def vault_url(settings: Mapping[str, str]) -> str | None:
+    """The address of the deployment's Key Vault, or None if it is not set."""
+    given = text(settings, VAULT_URL)
+    return _base_url(VAULT_URL, given) if given else None
 
 
 def entra(settings: Mapping[str, str]) -> Entra | None:

@@ -18,6 +18,7 @@ EVENTS = (
     *(life.Listed(), life.Unlisted(1), life.ProvedGone()),
     *(life.Reported(nodes.Report(1)), life.FellSilent(), life.Booted(1), life.BootTimedOut()),
     *(life.MayBeOpen(), life.Unwatch(), life.CreationFailed(), life.CreationEnded()),
+    life.BootScriptFailed(1),
     *(life.Close("c", "scale_in", 1), life.Confirm(), life.Unconfirm(), life.Reopen()),
     *(life.Commit("i", "remove", 1), life.CallEnded(nodes.Result("remove", "succeeded"))),
     *(life.NextCall("j"), life.VmIdChanged("d")),

@@ -21,8 +21,9 @@ from fleetkeeper.settings import CLIENT_ID
 from fleetkeeper.simulator.batch.pool import Batch
 from fleetkeeper.simulator.ci import Ci
 from fleetkeeper.simulator.clock import EPOCH, Tasks, now
-from fleetkeeper.simulator.cloud import FLEETKEEPER, Cloud, Faults, ScaleSet, Switches, Timings
+from fleetkeeper.simulator.cloud import ENDPOINT, FLEETKEEPER, Cloud, Faults, ScaleSet, Switches, Timings
 from fleetkeeper.simulator.cloud.events import app_id
+from fleetkeeper.simulator.cloud.standalone import MachinePool, MachineSwitches
 from fleetkeeper.simulator.guests import Guests
 from fleetkeeper.simulator.host import Host, is_expected, queue_for_event
 from fleetkeeper.simulator.hosting import FLEX, Hosting
@@ -33,6 +34,9 @@ from fleetkeeper.simulator.links import HostLink
 from fleetkeeper.simulator.scheduler import CiScheduler
 from fleetkeeper.simulator.storage import MemoryBlobs, MemoryQueues, MemoryTables
 from fleetkeeper.simulator.table_load import TableLoad
+
+APP_URL = "https://fleetkeeper.invalid"
+"""Where VMs are told to call back. Nothing connects to it."""
 
 
 class _Swallowed(logging.Handler):
@@ -80,6 +84,7 @@ class World:
             storage_latency=hosting.storage_latency,
             table_load=self.table_load,
         )
+        self._around = around
         self.hooks, self._schedulers = around.hooks, around.schedulers
         self.app = Instance(around, sheltered=True).app()
         """For calling use cases directly: it is never slow, down or killed."""
@@ -108,6 +113,18 @@ class World:
     @property
     def time(self) -> float:
         return now() - EPOCH
+
+    def add_machines(self, pool: str, switches: MachineSwitches | None = None, **network: Any) -> MachinePool:
+        """Deploy a group and a network for `machines` pools, and return the VMs that this pool will have.
+
+        Call it before time passes. `network` is for `Standalone.add_pool`.
+        """
+        standalone = self.cloud.standalone
+        standalone.switches = switches or standalone.switches
+        machines = standalone.add_pool(pool, **network)
+        self._around.settings.update(machines.app_settings(ENDPOINT, APP_URL) | self._around.settings)
+        self.app = Instance(self._around, sheltered=True).app()
+        return machines
 
     def add_ci(self, pool: str, *scale_sets: ScaleSet) -> Ci:
         """Put workers on these sets. They check in and push demand if the pool is configured so."""

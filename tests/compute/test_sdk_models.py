@@ -16,7 +16,15 @@ from tests.support.shared import shared
 from tests.support.wired_cloud import ref, wired
 
 COMPUTE = f"/subscriptions/{SUBSCRIPTION}/providers/Microsoft.Compute"
-OTHER_PROVIDERS = {"autoscale", "permissions", "standby_pools", "standby_view", "feature"}
+OTHER_PROVIDERS = {
+    "autoscale",
+    "permissions",
+    "standby_pools",
+    "standby_view",
+    "feature",
+    "get_network",
+    "network_usages",
+}
 """Reads that Compute's SDK has no model for."""
 
 
@@ -110,6 +118,10 @@ async def test_no_body_has_anything_that_the_sdk_lacks(cloud, compute, switches)
             check(models.VirtualMachineScaleSetVM, f"{members}?$select=instanceView")
             check(models.VirtualMachineScaleSetVMInstanceView, f"{vm.id}/instanceView")
     check(models.VirtualMachineScaleSet, f"{COMPUTE}/virtualMachineScaleSets")
+    group = cloud.standalone.add_group()
+    standalone = cloud.standalone.add_vm(group, "alone", spot=True, tags={"a": "b"})
+    check(models.VirtualMachine, f"{standalone.id}?$expand=instanceView")
+    check(models.Disk, f"{group.id}/providers/Microsoft.Compute/disks")
     check(models.Usage, f"{COMPUTE}/locations/{REGION}/usages")
     check(models.ResourceSku, f"{COMPUTE}/skus")
     assert found == set()

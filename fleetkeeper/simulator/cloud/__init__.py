@@ -17,11 +17,13 @@ from fleetkeeper.simulator.cloud import errors
 from fleetkeeper.simulator.cloud.aks import Aks
 from fleetkeeper.simulator.cloud.api import Api
 from fleetkeeper.simulator.cloud.bodies import first_profile, merged
+from fleetkeeper.simulator.cloud.catalogue import Restriction
 from fleetkeeper.simulator.cloud.errors import ArmError
 from fleetkeeper.simulator.cloud.events import Events
 from fleetkeeper.simulator.cloud.guards import Guards, Refusal
 from fleetkeeper.simulator.cloud.machines import Machines
 from fleetkeeper.simulator.cloud.operations import Operations, Shortage
+from fleetkeeper.simulator.cloud.prices import Prices
 from fleetkeeper.simulator.cloud.quotas import Quotas
 from fleetkeeper.simulator.cloud.resources import (
     FLEETKEEPER,
@@ -40,6 +42,7 @@ from fleetkeeper.simulator.cloud.resources import (
 from fleetkeeper.simulator.cloud.routes import READS, WRITES
 from fleetkeeper.simulator.cloud.settings import Faults, Switches, Timings
 from fleetkeeper.simulator.cloud.sizes import SIZES, VmSize
+from fleetkeeper.simulator.cloud.standalone import Standalone, StandaloneVm
 from fleetkeeper.simulator.cloud.stuck import Order
 from fleetkeeper.simulator.cloud.wire import Call, Request, Response, Watcher
 from fleetkeeper.simulator.cloud.writes import Writes
@@ -73,10 +76,13 @@ class Cloud:
         self.switches, self.timings = switches or Switches(), timings or Timings()
         self.faults = faults or Faults()
         self.sizes = dict(SIZES)
+        self.restrictions: dict[str, Restriction] = {}
+        """By size: where the subscription may not use it."""
+        self.prices = Prices(self.sizes)
         self.calls: list[Call] = []
         self.watchers: list[Watcher] = []
         self.guards = Guards(self.switches)
-        self.quotas = Quotas(self.switches)
+        self.quotas = Quotas(self.switches, self.sizes)
         self.events = Events(stream("events"), self.switches, self.timings, self.faults)
         self._machines = Machines(
             stream("vms"), self.switches, self.timings, self.quotas, self.events, self.watchers
@@ -85,6 +91,7 @@ class Cloud:
         self.writes = Writes(self._machines, self.operations)
         self._sets: dict[str, ScaleSet] = {}
         self.aks = Aks(self)
+        self.standalone = Standalone(self, self._machines, stream("standalone"))
         self._api = Api(self, stream("api"))
 
     @property
@@ -177,7 +184,9 @@ class Cloud:
         return self.writes.update(scale_set, caller, capacity=capacity)
 
     def delete(self, vms: Sequence[Vm], caller: str = OUTSIDER) -> Operation:
-        """The VMs must be of one set."""
+        """The VMs must be of one set. Standalone VMs take an operation each, and the last is returned."""
+        if standalone := [vm for vm in vms if isinstance(vm, StandaloneVm)]:
+            return [self.standalone.writes.delete(vm, caller) for vm in standalone][-1]
         return self.writes.act("delete", vms[0].scale_set, [vm.instance_id for vm in vms], caller)
 
     def change_model(
@@ -208,7 +217,7 @@ class Cloud:
 
     def release_stuck(self) -> None:
         """Whatever hangs goes on at its usual pace, and whatever was going to hang will not."""
-        for scale_set in self.sets:
+        for scale_set in (*self.sets, *self.standalone.pools):
             for operation in scale_set.operations:
                 operation.stuck_for = 0
             for vm in scale_set.vms:
@@ -253,11 +262,7 @@ class Cloud:
     def restock(self, scale_set: ScaleSet | None = None) -> None:
         """End the shortages that cover one set, or all of them."""
         shortages = self.operations.shortages
-        shortages[:] = [
-            shortage
-            for shortage in shortages
-            if scale_set and not any(shortage.covers(scale_set, size) for size in scale_set.model.sizes)
-        ]
+        shortages[:] = [shortage for shortage in shortages if scale_set and not shortage.concerns(scale_set)]
 
     def deny(self, action: str = "*", scale_set: ScaleSet | None = None) -> None:
         """Take a right away. `action` may hold `*`."""

@@ -10,10 +10,18 @@ import msgspec
 from msgspec.json import encode
 
 from fleetkeeper.simulator.clock import now
-from fleetkeeper.simulator.cloud import bodies, errors
+from fleetkeeper.simulator.cloud import bodies, errors, prices
 from fleetkeeper.simulator.cloud.reads import Asked, Reads, filtered_set_id
 from fleetkeeper.simulator.cloud.resources import Action, Json, Operation, ScaleSet, SetView, Vm
-from fleetkeeper.simulator.cloud.routes import AKS_READS, READS, Route, find_route
+from fleetkeeper.simulator.cloud.routes import (
+    AKS_READS,
+    ALSO_STANDALONE,
+    ONLY_STANDALONE,
+    READS,
+    Route,
+    find_route,
+)
+from fleetkeeper.simulator.cloud.standalone.api import StandaloneApi
 from fleetkeeper.simulator.cloud.wire import Call, Request, Response
 
 if TYPE_CHECKING:
@@ -73,8 +81,11 @@ class Api:
     def __init__(self, cloud: "Cloud", rng: random.Random) -> None:
         self._cloud, self._rng = cloud, rng
         self._reads = Reads(cloud, rng)
+        self._standalone = StandaloneApi(cloud, self._reads)
 
     def handle(self, request: Request) -> Response | None:
+        if request.method == "GET" and urlsplit(request.url).path == prices.PATH:
+            return self._cloud.prices.handle(request)
         try:
             asked = self._take_apart(request)
         except errors.ArmError as error:
@@ -96,18 +107,18 @@ class Api:
         url, route, query = _split(request.method, request.url)
         if "api-version" not in query:
             raise errors.ArmError(400, "MissingApiVersionParameter", "The api-version parameter is required.")
-        scale_set = self._subject(route, query)
-        call = Call(now(), request.caller, route.kind, route.action, route.parts["subscription"], scale_set)
-        call.vm = route.parts.get("vm")
+        call = Call(now(), request.caller, route.kind, route.action, route.parts["subscription"], None)
+        call.vm, call.path = route.parts.get("vm"), url.path
         if route.kind not in READS:
             call.is_write, call.if_match = True, request.headers.get("if-match")
             with suppress(msgspec.DecodeError):
                 call.body = msgspec.json.decode(request.body)
             if call.kind == "update" and call.capacity is not None:
                 call.kind = "resize"
+        call.scale_set = self._subject(call, route, query)
         return Asked(call, f"{url.scheme}://{url.netloc}", url.path, route.parts, query)
 
-    def _subject(self, route: Route, query: dict[str, str]) -> ScaleSet | None:
+    def _subject(self, call: Call, route: Route, query: dict[str, str]) -> ScaleSet | None:
         parts, cloud = route.parts, self._cloud
         if "set" in parts:
             group = f"/subscriptions/{parts['subscription']}/resourcegroups/{parts['group']}"
@@ -115,6 +126,8 @@ class Api:
         if "pool" in parts:
             cluster = cloud.aks.cluster_at(parts)
             return cloud.find(f"{cluster.id}/agentPools/{parts['pool']}") if cluster else None
+        if group_of_vms := cloud.standalone.group_at(parts):
+            return cloud.standalone.pool_addressed(group_of_vms, parts, call.body, call.caller)
         if "vm" in parts:
             return next((s for s in cloud.sets if s.flexible and parts["vm"] in s.members), None)
         return cloud.find(filtered_set_id(query) or "")
@@ -127,20 +140,29 @@ class Api:
         limits = self._cloud.guards.admit(call, resource)
         if self._rng.random() < self._cloud.faults.server_error:
             raise errors.known(self._rng.choice(("InternalExecutionError", "ServerTimeout")))
-        response: Response
-        if not call.is_write:
-            response = getattr(self._cloud.aks if call.kind in AKS_READS else self._reads, call.kind)(asked)
-        elif call.kind == "evict":
-            response = self._evict(asked)
-        else:
-            try:
-                handlers = {"resize": self._update, "update": self._update, "protect": self._protect}
-                handler = self._write_node_pool if call.is_to_aks else handlers.get(call.kind, self._act)
-                response = handler(asked, request.body)
-            except msgspec.DecodeError as error:
-                raise errors.bad_request(f"The request content was invalid: {error}") from None
+        try:
+            response = self._serve(asked, request)
+        except msgspec.DecodeError as error:
+            raise errors.bad_request(f"The request content was invalid: {error}") from None
         response.headers.update(limits | _JSON if response.body else limits)
         return response
+
+    def _serve(self, asked: Asked, request: Request) -> Response:
+        call, cloud = asked.call, self._cloud
+        in_group_of_vms = "set" not in asked.parts and cloud.standalone.group_at(asked.parts) is not None
+        if call.kind in ONLY_STANDALONE or (call.kind in ALSO_STANDALONE and in_group_of_vms):
+            response: Response = getattr(self._standalone, call.kind)(asked, request)
+            if call.operation:
+                response.headers.update(self._where_to_poll(asked, call.operation, response.status))
+            return response
+        if not call.is_write:
+            reader = cloud.aks if call.kind in AKS_READS else self._reads
+            return cast(Response, getattr(reader, call.kind)(asked))
+        if call.kind == "evict":
+            return self._evict(asked)
+        handlers = {"resize": self._update, "update": self._update, "protect": self._protect}
+        handler = self._write_node_pool if call.is_to_aks else handlers.get(call.kind, self._act)
+        return handler(asked, request.body)
 
     def _update(self, asked: Asked, body: bytes) -> Response:
         call, scale_set, cloud = asked.call, asked.scale_set, self._cloud
@@ -185,8 +207,7 @@ class Api:
             call.operation = self._cloud.writes.act_on_vm(kind, _addressed(call), call.caller)
         else:
             call.operation = self._cloud.writes.act(kind, asked.scale_set, ids, call.caller)
-        headers = self._where_to_poll(asked, call.operation)
-        return Response(202, headers | {"Location": f"{headers['Azure-AsyncOperation']}&monitor=true"})
+        return Response(202, self._where_to_poll(asked, call.operation, 202))
 
     def _protect(self, asked: Asked, body: bytes) -> Response:
         vm, policy = (
@@ -206,19 +227,20 @@ class Api:
     def _evict(self, asked: Asked) -> Response:
         vm = _addressed(asked.call)
         if not vm.scale_set.spot:
-            raise errors.not_allowed("Operation 'simulateEviction' is allowed only for Spot Virtual Machines")
+            raise errors.eviction_needs_spot()
         self._cloud.evict(vm)
         return Response(204, {})
 
-    def _where_to_poll(self, asked: Asked, operation: Operation) -> dict[str, str]:
+    def _where_to_poll(self, asked: Asked, operation: Operation, status: int = 200) -> dict[str, str]:
         scale_set, wait = operation.scale_set, self._cloud.switches.poll_retry_after
-        provider = "Microsoft.ContainerService" if asked.call.is_to_aks else "Microsoft.Compute"
+        provider = asked.call.action.partition("/")[0]
         url = (
             f"{asked.origin}/subscriptions/{scale_set.subscription}/providers/{provider}/locations/"
             f"{scale_set.region}/operations/{operation.id}?api-version={asked.query['api-version']}"
             f"&s=signature{self._rng.getrandbits(128):032x}"
         )
-        return {"Azure-AsyncOperation": url} | ({"Retry-After": str(wait)} if wait else {})
+        location = {"Location": f"{url}&monitor=true"} if status == 202 else {}
+        return {"Azure-AsyncOperation": url} | location | ({"Retry-After": str(wait)} if wait else {})
 
 
 @lru_cache(maxsize=1024)

@@ -9,7 +9,6 @@ import msgspec
 
 from fleetkeeper.simulator.cloud.resources import Json, Model, Operation, ScaleSet, SetView, Vm, VmView
 from fleetkeeper.simulator.cloud.settings import Switches
-from fleetkeeper.simulator.cloud.sizes import VmSize
 
 
 def guid(rng: random.Random) -> str:
@@ -198,27 +197,6 @@ def operation_body(operation: Operation) -> Json:
         if operation.error:
             body["error"] = operation.error.body
     return body
-
-
-def sku_body(size: VmSize, region: str) -> Json:
-    capabilities = {
-        "vCPUs": size.cpus,
-        "vCPUsAvailable": size.cpus,
-        "MemoryGB": f"{size.memory_gb:g}",
-        "CpuArchitectureType": "Arm64" if size.architecture == "arm64" else "x64",
-        "LowPriorityCapable": True,
-    } | ({"GPUs": size.gpus} if size.gpus else {})
-    return {
-        "resourceType": "virtualMachines",
-        "name": size.name,
-        "tier": "Standard",
-        "size": size.name.removeprefix("Standard_"),
-        "family": size.family,
-        "locations": [region],
-        "locationInfo": [{"location": region, "zones": ["1", "2", "3"], "zoneDetails": []}],
-        "capabilities": [{"name": name, "value": str(value)} for name, value in capabilities.items()],
-        "restrictions": [],
-    }
 
 
 def autoscale_body(scale_set: ScaleSet) -> Json:

@@ -97,6 +97,14 @@ def not_allowed(message: str) -> ArmError:
     return ArmError(409, "OperationNotAllowed", message)
 
 
+def expand_needs_filter() -> ArmError:
+    return bad_request("The request URL is not valid: $expand needs a valid $filter.")
+
+
+def eviction_needs_spot() -> ArmError:
+    return not_allowed("Operation 'simulateEviction' is allowed only for Spot Virtual Machines")
+
+
 def wrong_state(operation: str, name: str, state: str) -> ArmError:
     return not_allowed(f"Operation '{operation}' is not allowed on VM '{name}' since the VM is {state}.")
 
@@ -160,6 +168,31 @@ def unauthorized(client: str, action: str, scope: str) -> ArmError:
         "AuthorizationFailed",
         f"The client '{client}' with object id '{client}' does not have authorization to perform action "
         f"'{action}' over scope '{scope}' or the scope is invalid.",
+    )
+
+
+def linked_unauthorized(action: str, linked_action: str, linked_scope: str) -> ArmError:
+    return ArmError(
+        403,
+        "LinkedAuthorizationFailed",
+        f"The client has permission to perform action '{action}'; however, it does not have permission to "
+        f"perform action(s) '{linked_action}' on the linked scope(s) '{linked_scope}'.",
+    )
+
+
+def network_throttled(subscription: str, retry_after: int) -> ArmError:
+    return ArmError(
+        429,
+        "RetryableError",
+        "A retryable error occurred.",
+        details=[
+            {
+                "code": "RetryableErrorDueToTooManyCalls",
+                "message": f"Subscription {subscription} was used to perform too many calls within last 5 "
+                "minutes. The number of calls exceeds Microsoft.Network throttling limit.",
+            }
+        ],
+        retry_after=retry_after,
     )
 
 

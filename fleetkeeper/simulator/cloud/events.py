@@ -44,6 +44,9 @@ class Events:
 
     def operation_ended(self, operation: Operation) -> None:
         scale_set, action = operation.scale_set, _ACTIONS.get(operation.kind)
+        if operation.alone and operation.kind in ("create", "update", "delete"):
+            self._vm_events(operation)
+            return
         if action and not self._switches.action_events:
             return
         if operation.alone and scale_set.flexible:
@@ -58,10 +61,13 @@ class Events:
             and self._switches.flexible_vm_events
             and operation.kind in ("resize", "delete")
         ):
-            for vm in operation.vms:
-                sort = "Delete" if vm.doomed else "Write"
-                name = f"Microsoft.Compute/virtualMachines/{sort.lower()}"
-                self._resource_event(vm.id, sort, name, operation.status, operation.caller)
+            self._vm_events(operation)
+
+    def _vm_events(self, operation: Operation) -> None:
+        for vm in operation.vms:
+            sort = "Delete" if vm.doomed and operation.kind != "create" else "Write"
+            name = f"Microsoft.Compute/virtualMachines/{sort.lower()}"
+            self._resource_event(vm.id, sort, name, operation.status, operation.caller)
 
     def set_deleted(self, scale_set: ScaleSet, caller: str) -> None:
         self._resource_event(scale_set.id, "Delete", f"{_SETS}/delete", "Succeeded", caller)
@@ -70,7 +76,7 @@ class Events:
         if not self._switches.preempt_events or MAINTENANCE_FEATURES - self.features:
             return
         event_id = guid(self._rng).upper()
-        subject = f"{vm.scale_set.id}/providers/microsoft.maintenance/scheduledevents/{event_id}"
+        subject = f"{vm.top_level_id}/providers/microsoft.maintenance/scheduledevents/{event_id}"
         properties = {
             "EventId": event_id,
             "EventStatus": "Scheduled",
@@ -88,7 +94,10 @@ class Events:
 
     def evicted(self, vm: Vm) -> None:
         if self._switches.evict_action_events:
-            self._resource_event(vm.scale_set.id, "Action", f"{_SETS}/evictSpotVM/action", "Succeeded", AZURE)
+            resource_type = vm.top_level_id.rpartition("/providers/")[2].rpartition("/")[0]
+            self._resource_event(
+                vm.top_level_id, "Action", f"{resource_type}/evictSpotVM/action", "Succeeded", AZURE
+            )
         if not self._switches.health_events:
             return
         member = "Microsoft.Compute" if vm.scale_set.flexible else _SETS

@@ -37,6 +37,8 @@ _LIMITS = {
     "get_vm": _Limit("GetVMScaleSetVM", (36, 12), (6000, 2000)),
     "list_flexible_vms": _Limit("HighCostGet", None, (900, 300)),
     "poll": _Limit("GetOperation", (45, 15), (15000, 5000)),
+    "create_vm": _Limit("PutVM", (12, 4), (1500, 500)),
+    "delete_vm": _Limit("DeleteVM", (12, 4), (1500, 500)),
 }
 _SINGLE_VM_WRITES = _Limit("UpdateVM", (12, 4), (1500, 500))
 _AKS_LIMITS = {
@@ -46,6 +48,7 @@ _AKS_LIMITS = {
 }
 """Each of these is counted for one resource. AKS counts its other calls for the whole subscription."""
 _AKS_POLLS, _OTHER_AKS_CALLS = (200, 120), (60, 60)
+_NETWORK_RATES = {"read": (10_000, 2000), "write": (1000, 200)}
 _ARM_RATES = {"read": (250, 1500), "write": (200, 600)}
 
 
@@ -54,14 +57,14 @@ class _Bucket:
         self._capacity, self._per_second, self._steady = capacity, per_minute / 60, steady
         self.tokens, self._at = float(capacity), now()
 
-    def wait(self, moment: float) -> int:
-        """Whole seconds until a token is there."""
+    def wait(self, moment: float, tokens: int = 1) -> int:
+        """Whole seconds until that many tokens are there."""
         seconds = moment - self._at if self._steady else 60 * (moment // 60 - self._at // 60)
         self.tokens = min(self._capacity, self.tokens + seconds * self._per_second)
         self._at = moment
         if not self._steady:
-            return math.ceil(60 - moment % 60) if self.tokens < 1 - 1e-6 else 0
-        return max(0, math.ceil((1 - self.tokens) / self._per_second - 1e-6))
+            return math.ceil(60 - moment % 60) if self.tokens < tokens - 1e-6 else 0
+        return max(0, math.ceil((tokens - self.tokens) / self._per_second - 1e-6))
 
 
 @dataclass(eq=False, kw_only=True)
@@ -97,9 +100,21 @@ class Guards:
     def denied(self, scale_set: ScaleSet | None) -> list[str]:
         return [pattern for pattern, where in self.denials if where in (None, scale_set)]
 
+    def forbids(self, action: str, scale_set: ScaleSet | None) -> bool:
+        return any(fnmatchcase(action.lower(), pattern.lower()) for pattern in self.denied(scale_set))
+
+    def take_network_tokens(self, call: Call, count: int) -> None:
+        if not self.rate_limits:
+            return
+        sort = "write" if call.is_write else "read"
+        bucket = self._bucket((call.subscription, "Network", sort), _NETWORK_RATES[sort], steady=True)
+        if wait := bucket.wait(call.at, count):
+            raise errors.network_throttled(call.subscription, wait)
+        bucket.tokens -= count
+
     def admit(self, call: Call, resource: str) -> dict[str, str]:
         """Raise the call's refusal, or return the headers that tell what is left of its limits."""
-        if any(fnmatchcase(call.action.lower(), pattern.lower()) for pattern in self.denied(call.scale_set)):
+        if self.forbids(call.action, call.scale_set):
             scope = call.scale_set.id if call.scale_set else f"/subscriptions/{call.subscription}"
             raise errors.unauthorized(app_id(call.caller), call.action, scope)
         for refusal in self.refusals:
@@ -118,7 +133,11 @@ class Guards:
         if call.is_to_aks:
             self._take_aks_token(call, resource)
             return headers
-        limit = _SINGLE_VM_WRITES if call.is_write and call.vm else _LIMITS.get(call.kind)
+        if call.is_to_network:
+            self.take_network_tokens(call, 1)
+            return headers
+        updates_one_vm = call.is_write and call.vm and call.kind not in ("create_vm", "delete_vm")
+        limit = _SINGLE_VM_WRITES if updates_one_vm else _LIMITS.get(call.kind)
         if limit is None:
             return headers
         key = (call.subscription, call.scale_set.region if call.scale_set else "", limit.name)

@@ -114,6 +114,8 @@ class Machines:
             vm.scale_set.leaked_disks += vm.disk.keeps_old_disks
             self.quotas.charge(vm, None)
             self.show(vm)
+            for watcher in self.watchers:
+                watcher.vm_removed(vm)
 
     def evict(self, vm: Vm, notice: bool, events: bool) -> None:
         if vm.gone or vm.doomed or vm.spare or vm.noticed or vm.parked:
@@ -136,7 +138,7 @@ class Machines:
         if vm.gone or vm.doomed:
             return
         scale_set.evicted.append(vm)
-        if scale_set.eviction_policy == "Deallocate":
+        if vm.eviction_policy == "Deallocate":
             self.deallocate(vm, "eviction", AZURE)
         else:
             self.halt(vm, "eviction", AZURE)

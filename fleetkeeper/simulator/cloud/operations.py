@@ -24,12 +24,17 @@ class Shortage:
     room: int
     code: str
 
-    def covers(self, scale_set: ScaleSet, size: VmSize) -> bool:
+    def covers(self, scale_set: ScaleSet, size: VmSize, spot: bool) -> bool:
         return (
             self.scale_set in (None, scale_set)
             and self.size in (None, size.name)
-            and self.spot in (None, scale_set.spot)
+            and self.spot in (None, spot)
         )
+
+    def concerns(self, scale_set: ScaleSet) -> bool:
+        """Whether it names the set, or covers one of the sizes that the set would make."""
+        sizes = scale_set.model.sizes
+        return self.scale_set is scale_set or any(self.covers(scale_set, s, scale_set.spot) for s in sizes)
 
 
 class Operations:
@@ -40,8 +45,8 @@ class Operations:
         self.shortages: list[Shortage] = []
         self.stuck = Stuck(rng, faults)
 
-    def shortage(self, scale_set: ScaleSet, size: VmSize) -> Shortage | None:
-        return next((shortage for shortage in self.shortages if shortage.covers(scale_set, size)), None)
+    def shortage(self, scale_set: ScaleSet, size: VmSize, spot: bool) -> Shortage | None:
+        return next((shortage for shortage in self.shortages if shortage.covers(scale_set, size, spot)), None)
 
     def find(self, operation_id: str) -> Operation:
         operation = self._by_id.get(operation_id)
@@ -50,13 +55,24 @@ class Operations:
         return operation
 
     def start(
-        self, kind: WriteKind, scale_set: ScaleSet, vms: list[Vm], caller: str, alone: bool = False
+        self,
+        kind: WriteKind,
+        scale_set: ScaleSet,
+        vms: list[Vm],
+        caller: str,
+        alone: bool = False,
+        failure: errors.ArmError | None = None,
     ) -> Operation:
+        """With a `failure`, the operation creates none of its VMs, and ends with that error."""
         operation = Operation(guid(self._rng), kind, scale_set, caller, now(), vms, alone=alone)
         operation.stuck_for = self.stuck.seconds_for(operation)
         self._by_id[operation.id] = operation
         for watcher in self._machines.watchers:
             watcher.write_accepted(operation)
+        if failure:
+            for vm in vms:
+                self._refuse(operation, vm, failure)
+            return operation
         if alone:
             self._begin(operation)
             return operation
@@ -68,10 +84,27 @@ class Operations:
         scale_set.show(self._switches.set_read_lag)
         return operation
 
+    def start_without_vms(
+        self, kind: WriteKind, scale_set: ScaleSet, caller: str, seconds: float, then: Callable[[], None]
+    ) -> Operation:
+        """An operation on a card, an address or a disk. It calls `then` as it ends."""
+        operation = Operation(guid(self._rng), kind, scale_set, caller, now(), [], alone=True)
+        self._by_id[operation.id] = operation
+
+        def done() -> None:
+            then()
+            self._finish(operation)
+
+        later(seconds, done)
+        return operation
+
     def preempt(self, scale_set: ScaleSet) -> None:
         for operation in list(scale_set.operations):
-            operation.error, operation.status = errors.known("OperationPreempted"), "Canceled"
-            self._end(operation)
+            self.cancel(operation)
+
+    def cancel(self, operation: Operation) -> None:
+        operation.error, operation.status = errors.known("OperationPreempted"), "Canceled"
+        self._end(operation)
 
     def _begin(self, operation: Operation) -> None:
         operation.begun = True
@@ -113,8 +146,8 @@ class Operations:
         self.stuck.hold(stuck_for, lambda: later(seconds, done))
 
     def _allocate(self, operation: Operation, vms: list[Vm]) -> None:
-        for size in dict.fromkeys(vm.size for vm in vms):
-            shortage = self.shortage(operation.scale_set, size)
+        for size, spot in dict.fromkeys((vm.size, vm.spot) for vm in vms):
+            shortage = self.shortage(operation.scale_set, size, spot)
             self._allocate_size(operation, [vm for vm in vms if vm.size == size], shortage)
 
     def _allocate_size(self, operation: Operation, vms: list[Vm], shortage: Shortage | None) -> None:
@@ -173,6 +206,7 @@ class Operations:
             if self._switches.failed_vms == "rolled_back" and not vm.spare:
                 vm.scale_set.target -= 1
 
+        vm.allocated = operation.kind == "start"
         self._work(operation, vm, self._timings.allocation_failure, failed)
 
     def _delete(self, operation: Operation, vm: Vm) -> None:

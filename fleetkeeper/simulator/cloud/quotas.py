@@ -1,7 +1,7 @@
 """vCPU quotas, which every set in a subscription and region shares."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from fleetkeeper.simulator.cloud.errors import ArmError, not_allowed
 from fleetkeeper.simulator.cloud.resources import REGION, SUBSCRIPTION, Delayed, Json, ScaleSet, Vm
@@ -17,17 +17,17 @@ _TITLES = {REGIONAL: "Total Regional Cores", SPOT: "LowPriorityCores"}
 _Key = tuple[str, str, str]
 
 
-def draws_on(scale_set: ScaleSet, size: VmSize) -> tuple[str, ...]:
-    return (SPOT,) if scale_set.spot else (REGIONAL, size.family)
+def draws_on(size: VmSize, spot: bool) -> tuple[str, ...]:
+    return (SPOT,) if spot else (REGIONAL, size.family)
 
 
-def _keys(scale_set: ScaleSet, size: VmSize) -> list[_Key]:
-    return [(scale_set.subscription, scale_set.region, name) for name in draws_on(scale_set, size)]
+def _keys(scale_set: ScaleSet, size: VmSize, spot: bool) -> list[_Key]:
+    return [(scale_set.subscription, scale_set.region, name) for name in draws_on(size, spot)]
 
 
 class Quotas:
-    def __init__(self, switches: Switches) -> None:
-        self._switches = switches
+    def __init__(self, switches: Switches, sizes: Mapping[str, VmSize]) -> None:
+        self._switches, self._sizes = switches, sizes
         self._limits: dict[_Key, int] = {}
         self._used: Counter[_Key] = Counter()
         self._changes: Delayed[tuple[_Key, int]] = Delayed()
@@ -43,17 +43,17 @@ class Quotas:
     def used(self, name: str, *, subscription: str = SUBSCRIPTION, region: str = REGION) -> int:
         return self._used[subscription, region, name]
 
-    def fit(self, scale_set: ScaleSet, choices: Sequence[Sequence[VmSize]]) -> list[VmSize]:
+    def fit(self, scale_set: ScaleSet, choices: Sequence[Sequence[VmSize]], spot: bool) -> list[VmSize]:
         """For each new VM, the first of its choices that has quota. If one has none, all are refused."""
         asked: Counter[_Key] = Counter()
 
         def has_room(size: VmSize) -> bool:
-            return all(asked[key] + size.cpus <= self._free(key) for key in _keys(scale_set, size))
+            return all(asked[key] + size.cpus <= self._free(key) for key in _keys(scale_set, size, spot))
 
         sizes = []
         for choice in choices:
             size = next(filter(has_room, choice), choice[0])
-            asked.update(dict.fromkeys(_keys(scale_set, size), size.cpus))
+            asked.update(dict.fromkeys(_keys(scale_set, size, spot), size.cpus))
             sizes.append(size)
         for key, cpus in asked.items():
             if cpus > self._free(key):
@@ -64,13 +64,14 @@ class Quotas:
         """Make the VM hold quota for `size`, or for nothing."""
         for held, sign in ((vm.charged, -1), (size, 1)):
             if held:
-                for key in _keys(vm.scale_set, held):
+                for key in _keys(vm.scale_set, held, vm.spot):
                     self._used[key] += sign * held.cpus
                     self._changes.add((key, self._used[key]), self._switches.usage_lag)
         vm.charged = size
 
     def usages(self, subscription: str, region: str) -> list[Json]:
         self._shown.update(self._changes.due())
+        families = (size.family for size in self._sizes.values())
         return [
             {
                 "limit": self.limit(name, subscription=subscription, region=region),
@@ -78,7 +79,7 @@ class Quotas:
                 "currentValue": self._shown.get((subscription, region, name), 0),
                 "name": {"value": name, "localizedValue": f"{name} vCPUs"},
             }
-            for name in dict.fromkeys((*NAMES, *(key[2] for key in self._limits)))
+            for name in dict.fromkeys((*NAMES, *families, *(key[2] for key in self._limits)))
         ]
 
     def _free(self, key: _Key) -> int:

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlencode
 
@@ -10,6 +10,7 @@ from msgspec.json import encode
 
 from fleetkeeper.simulator.clock import now
 from fleetkeeper.simulator.cloud import bodies, errors
+from fleetkeeper.simulator.cloud.catalogue import sku_row
 from fleetkeeper.simulator.cloud.events import app_id
 from fleetkeeper.simulator.cloud.resources import REGION, Json, ScaleSet, VmView
 from fleetkeeper.simulator.cloud.wire import Call, Response
@@ -58,7 +59,7 @@ class Reads:
         return Response(200, {"ETag": asked.scale_set.shown().etag}, encode(self._set_body(asked.scale_set)))
 
     def list_sets(self, asked: Asked) -> Response:
-        return self._objects(asked, map(self._set_body, self._in_scope(asked)))
+        return self.objects(asked, map(self._set_body, self._in_scope(asked)))
 
     def list_vms(self, asked: Asked) -> Response:
         if asked.call.scale_set is None:
@@ -68,22 +69,22 @@ class Reads:
             raise errors.not_on_flexible("virtualMachines.GET", scale_set.name)
         if scale_set.flexible or "$select" in asked.query:
             body = bodies.member_body if scale_set.flexible else bodies.selected_body
-            return self._objects(asked, (body(view.state) for view in self._listed([scale_set])))
+            return self.objects(asked, (body(view.state) for view in self.listed([scale_set])))
         stale_only = "latestmodelapplied eq false" in asked.query.get("$filter", "").lower()
-        return self._page(
+        return self.page(
             asked,
-            lambda: [bodies.vm_bytes(v, expand) for v in self._listed([scale_set]) if v.stale >= stale_only],
+            lambda: [bodies.vm_bytes(v, expand) for v in self.listed([scale_set]) if v.stale >= stale_only],
         )
 
     def list_flexible_vms(self, asked: Asked) -> Response:
         filtered = filtered_set_id(asked.query) is not None
         if not filtered and ("$filter" in asked.query or asked.expand):
-            raise errors.bad_request("The request URL is not valid: $expand needs a valid $filter.")
+            raise errors.expand_needs_filter()
         sets = [
             s for s in self._in_scope(asked) if s.flexible and (s is asked.call.scale_set or not filtered)
         ]
         expand = asked.expand
-        return self._page(asked, lambda: [bodies.vm_bytes(view, expand) for view in self._listed(sets)])
+        return self.page(asked, lambda: [bodies.vm_bytes(view, expand) for view in self.listed(sets)])
 
     def get_vm(self, asked: Asked) -> Response:
         views = asked.call.scale_set.shown_vms() if asked.call.scale_set else []
@@ -112,21 +113,23 @@ class Reads:
         return Response(200, headers, encode(bodies.operation_body(operation)))
 
     def usages(self, asked: Asked) -> Response:
-        self._check_subscription_read(asked.call)
-        return self._objects(asked, self._cloud.quotas.usages(asked.call.subscription, asked.parts["region"]))
+        self.check_subscription_read(asked.call)
+        return self.objects(asked, self._cloud.quotas.usages(asked.call.subscription, asked.parts["region"]))
 
     def skus(self, asked: Asked) -> Response:
-        self._check_subscription_read(asked.call)
+        self.check_subscription_read(asked.call)
         match = _REGION_FILTER.fullmatch(asked.query.get("$filter", ""))
-        rows = [bodies.sku_body(size, match[1] if match else REGION) for size in self._cloud.sizes.values()]
-        return Response(200, {}, encode({"value": [{"resourceType": "disks", "name": "Premium_LRS"}, *rows]}))
+        region, restrictions = match[1] if match else REGION, self._cloud.restrictions
+        rows = [encode({"resourceType": "disks", "name": "Premium_LRS"})]
+        rows += [sku_row(size, region, restrictions.get(name)) for name, size in self._cloud.sizes.items()]
+        return Response(200, {}, b'{"value":[%b]}' % b",".join(rows))
 
     def autoscale(self, asked: Asked) -> Response:
-        return self._objects(asked, (bodies.autoscale_body(s) for s in self._in_scope(asked) if s.autoscale))
+        return self.objects(asked, (bodies.autoscale_body(s) for s in self._in_scope(asked) if s.autoscale))
 
     def standby_pools(self, asked: Asked) -> Response:
         attached = (s for s in self._in_scope(asked) if s.standby is not None)
-        return self._objects(asked, map(bodies.standby_pool_body, attached))
+        return self.objects(asked, map(bodies.standby_pool_body, attached))
 
     def standby_view(self, asked: Asked) -> Response:
         for scale_set in self._in_scope(asked):
@@ -135,14 +138,14 @@ class Reads:
         raise errors.known("NotFound")
 
     def feature(self, asked: Asked) -> Response:
-        self._check_subscription_read(asked.call)
+        self.check_subscription_read(asked.call)
         name = f"{asked.parts['namespace']}/{asked.parts['name']}"
         state = "Registered" if name in map(str.lower, self._cloud.events.features) else "NotRegistered"
         return Response(200, {}, encode({"id": asked.path, "name": name, "properties": {"state": state}}))
 
     def permissions(self, asked: Asked) -> Response:
         denied = self._cloud.guards.denied(asked.call.scale_set)
-        return self._objects(asked, [{"actions": ["*"], "notActions": denied}])
+        return self.objects(asked, [{"actions": ["*"], "notActions": denied}])
 
     def _set_body(self, scale_set: ScaleSet) -> Json:
         view = scale_set.shown()
@@ -150,7 +153,7 @@ class Reads:
             view = view._replace(capacity=scale_set.misreads.pop(0))
         return bodies.scale_set_body(scale_set, view, self._switches)
 
-    def _check_subscription_read(self, call: Call) -> None:
+    def check_subscription_read(self, call: Call) -> None:
         if not self._switches.subscription_reads:
             raise errors.unauthorized(app_id(call.caller), call.action, f"/subscriptions/{call.subscription}")
 
@@ -162,16 +165,16 @@ class Reads:
             if s.subscription == asked.call.subscription and group in (None, s.group.lower())
         ]
 
-    def _listed(self, sets: list[ScaleSet]) -> list[VmView]:
+    def listed(self, sets: Sequence[ScaleSet]) -> list[VmView]:
         views = [view for scale_set in sets for view in scale_set.shown_vms()]
         if self._rng.random() < self._cloud.faults.partial_list:
             return [view for view in views if self._rng.random() < 0.7]
         return views
 
-    def _objects(self, asked: Asked, objects: Iterable[Json]) -> Response:
-        return self._page(asked, lambda: [encode(item) for item in objects])
+    def objects(self, asked: Asked, objects: Iterable[Json]) -> Response:
+        return self.page(asked, lambda: [encode(item) for item in objects])
 
-    def _page(self, asked: Asked, everything: Callable[[], list[bytes]]) -> Response:
+    def page(self, asked: Asked, everything: Callable[[], list[bytes]]) -> Response:
         """Later pages continue the list as it stood at the first."""
         token = asked.query.get("$skiptoken")
         if token is not None and token not in self._cursors:

@@ -22,7 +22,7 @@ Json = dict[str, Any]
 Broken = Literal["silent", "provisioning"]
 """A broken image's VMs run but never start a worker; with `provisioning` they also read Failed."""
 Action = Literal["delete", "upgrade", "reimage", "deallocate", "start"]
-WriteKind = Literal["resize", "update"] | Action
+WriteKind = Literal["resize", "update", "create"] | Action
 
 T = TypeVar("T")
 
@@ -107,6 +107,8 @@ class Vm:
     """It last booted from the disk that it was deallocated with."""
     standby: bool = False
     """It waits in the set's standby pool, and is no member yet."""
+    allocated: bool = True
+    """This turns false if its creation is going to fail, for want of hardware or of an address."""
     delete_stuck_for: float = 0
     step: int = 0
     """Rises whenever new work on the VM supersedes the old."""
@@ -119,6 +121,19 @@ class Vm:
         return self.model is not self.scale_set.model
 
     @property
+    def spot(self) -> bool:
+        return self.scale_set.spot
+
+    @property
+    def eviction_policy(self) -> str:
+        return self.scale_set.eviction_policy
+
+    @property
+    def top_level_id(self) -> str:
+        """The resource under which Azure announces its eviction."""
+        return self.scale_set.id
+
+    @property
     def parked(self) -> bool:
         return not self.gone and self.power in ("deallocating", "deallocated")
 
@@ -129,7 +144,7 @@ class Vm:
         return f"{self.scale_set.id}/virtualMachines/{self.instance_id}"
 
 
-class _Meter:
+class Meter:
     """Adds up the time for which VMs are counted."""
 
     def __init__(self) -> None:
@@ -224,8 +239,8 @@ class ScaleSet:
     standby: list[Vm] | None = field(default=None, init=False)
     """The VMs of its standby pool, if it has one."""
     leaked_disks: int = field(default=0, init=False)
-    _billed: _Meter = field(default_factory=_Meter, init=False)
-    _parked: _Meter = field(default_factory=_Meter, init=False)
+    _billed: Meter = field(default_factory=Meter, init=False)
+    _parked: Meter = field(default_factory=Meter, init=False)
     _vm_changes: Delayed[tuple[Vm, VmView | None]] = field(default_factory=Delayed, init=False)
     _vm_views: dict[Vm, VmView] = field(default_factory=dict, init=False)
     _changes: Delayed[SetView] = field(default_factory=Delayed, init=False)
@@ -309,7 +324,7 @@ class ScaleSet:
         self._parked.count(vm, vm.parked)
 
     def show_vm(self, vm: Vm, lag: float) -> None:
-        view = None if vm.gone else VmView(Vm(**vars(vm)), vm.stale, {})
+        view = None if vm.gone else VmView(type(vm)(**vars(vm)), vm.stale, {})
         self._vm_changes.add((vm, view), lag)
 
     def show(self, lag: float) -> None:

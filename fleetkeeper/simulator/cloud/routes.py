@@ -27,6 +27,11 @@ _CLUSTERS = f"{_AKS}/managedClusters"
 _CLUSTER = rf"{_GROUP}/providers/{_CLUSTERS}/(?P<cluster>[^/]+)"
 _NODE_POOL = rf"{_CLUSTER}/agentPools/(?P<pool>[^/]+)"
 _AKS_OPERATION = rf"{_SUBSCRIPTION}/providers/{_AKS}/locations/[^/]+/operations/(?P<operation>[^/]+)"
+_NETWORK = "Microsoft.Network"
+_VIRTUAL_NETWORK = rf"{_GROUP}/providers/{_NETWORK}/virtualNetworks/[^/]+"
+_SUBNET = rf"{_VIRTUAL_NETWORK}/subnets/[^/]+"
+_NETWORK_LOCATION = rf"{_SUBSCRIPTION}/providers/{_NETWORK}/locations/(?P<region>[^/]+)"
+_PARTS = ((_NETWORK, "networkInterfaces"), (_NETWORK, "publicIPAddresses"), ("Microsoft.Compute", "disks"))
 _KUBECONFIG = "listClusterUserCredential"
 
 
@@ -78,11 +83,30 @@ _TABLE = [
         ),
         ("POST", f"{_MEMBER}/simulateEviction", "evict", f"{_SETS}/virtualMachines/simulateEviction/action"),
         ("POST", f"{_PLAIN_VM}/simulateEviction", "evict", f"{_VMS}/simulateEviction/action"),
+        ("PUT", _PLAIN_VM, "create_vm", f"{_VMS}/write"),
+        ("DELETE", _PLAIN_VM, "delete_vm", f"{_VMS}/delete"),
+        ("GET", _VIRTUAL_NETWORK, "get_network", f"{_NETWORK}/virtualNetworks/read"),
+        ("GET", _SUBNET, "get_network", f"{_NETWORK}/virtualNetworks/subnets/read"),
+        ("GET", f"{_NETWORK_LOCATION}/usages", "network_usages", f"{_NETWORK}/locations/usages/read"),
+        ("GET", f"{_NETWORK_LOCATION}/operations/(?P<operation>[^/]+)", "poll",
+         f"{_NETWORK}/locations/operations/read"),
+        *(
+            (method, f"{_GROUP}/providers/{provider}/(?P<kind>{parts}){name}", kind,
+             f"{provider}/{parts}/{verb}")
+            for provider, parts in _PARTS
+            for method, name, kind, verb in (
+                ("GET", "", "list_parts", "read"),
+                ("DELETE", "/(?P<part>[^/]+)", "delete_part", "delete"),
+            )
+        ),
     )
 ]  # fmt: skip
 READS = (*dict.fromkeys(kind for method, _, kind, _ in _TABLE if method == "GET"), "get_kubeconfig")
 WRITES = ("resize", *dict.fromkeys(kind for _, _, kind, _ in _TABLE if kind not in READS))
 AKS_READS = ("get_cluster", "list_clusters", "get_node_pool", "get_kubeconfig")
+ONLY_STANDALONE = ("create_vm", "delete_vm", "list_parts", "delete_part", "get_network", "network_usages")
+ALSO_STANDALONE = ("get_vm", "list_flexible_vms", "evict")
+"""These calls are about standalone VMs if they go to a resource group that was made for such VMs."""
 
 
 def find_route(method: str, path: str) -> Route:

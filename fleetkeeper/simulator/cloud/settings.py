@@ -148,6 +148,8 @@ class Timings:
     start: float = 60
     """Starting a VM that was deallocated."""
     deallocate: float = 110
+    delete_part: float = 10
+    """Deleting a network card, a public address or a disk by itself."""
 
     def scaled(self, factor: float) -> "Timings":
         return Timings(*(seconds * factor for seconds in astuple(self)))

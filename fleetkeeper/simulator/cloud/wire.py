@@ -44,6 +44,11 @@ class Call:
     reply_lost: bool = False
     vm: str | None = None
     """The instance id in its path, if it goes to a single VM."""
+    path: str = ""
+
+    @property
+    def is_to_network(self) -> bool:
+        return self.action.startswith("Microsoft.Network/")
 
     @property
     def is_to_aks(self) -> bool:
@@ -85,6 +90,9 @@ class Watcher:
 
     def vm_withdrawn(self, vm: Vm) -> None:
         """Azure could not create it, and has removed it."""
+
+    def vm_removed(self, vm: Vm) -> None:
+        """It has ceased to exist, for whatever reason."""
 
     def vm_stopped(self, vm: Vm, cause: StopCause, caller: str) -> None:
         """The guest has been switched off, with whatever it was doing."""

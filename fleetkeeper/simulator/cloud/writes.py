@@ -193,8 +193,10 @@ class Writes:
                 f"Unable to create or update VirtualMachineScaleSet '{scale_set.name}' as it exceeds the "
                 f"total limit of '{ceiling}' Virtual Machine instances."
             )
-        sizes = [s for s in model.sizes if not self._operations.shortage(scale_set, s)] or list(model.sizes)
+        sizes = [
+            s for s in model.sizes if not self._operations.shortage(scale_set, s, scale_set.spot)
+        ] or list(model.sizes)
         count = capacity - len(scale_set.staying) - len(scale_set.standby or ())
         shuffled = self._machines.rng.sample
         choices = [shuffled(sizes, len(sizes)) if model.mix else sizes for _ in range(count)]
-        return self._machines.quotas.fit(scale_set, choices)
+        return self._machines.quotas.fit(scale_set, choices, scale_set.spot)

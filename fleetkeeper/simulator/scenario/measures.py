@@ -155,7 +155,7 @@ def _quota_unused(scope: Scope) -> float | None:
     place = first.subscription, first.region
     sharing = [each for each in scope.stage.sets.values() if (each.subscription, each.region) == place]
     vms = (vm for each in sharing for vm in each.vms if vm.up)
-    held = (vm.size for vm in vms if scope.quota in draws_on(vm.scale_set, vm.size))
+    held = (vm.size for vm in vms if scope.quota in draws_on(vm.size, vm.spot))
     return limit - sum(size.cpus for size in held)
 
 

@@ -6,6 +6,7 @@ Whatever that leaves undone goes to the queue, and the tick makes up for an invo
 
 import asyncio
 
+from fleetkeeper.control import alarms
 from fleetkeeper.control.actions.act import step
 from fleetkeeper.control.actions.stored_intent import Act
 from fleetkeeper.control.app import App
@@ -30,6 +31,8 @@ _LEASE_POLL = 0.1
 async def on_reconcile(app: App, body: str | bytes) -> None:
     """Run the pass that a message on the reconcile queue asks for, or queue it again if it cannot run now."""
     message = storage.decode(body, Reconcile)
+    if not await alarms.needs_pass(app, message):
+        return
     try:
         needs_another_pass = await reconcile(app, message.pool, paced=True)
         if needs_another_pass:

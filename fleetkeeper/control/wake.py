@@ -26,6 +26,8 @@ class Reconcile(Struct, frozen=True):
     pool: str
     sent_at: float | None = None
     """The wake row holds the same time for as long as this is the message that the pool waits for."""
+    alarm: float | None = None
+    """The pool's `wake_at`, if a pass queued this message for a later time. See `alarms`."""
 
 
 class Wake(Struct, frozen=True):

@@ -12,6 +12,7 @@ from fleetkeeper.common.errors import NotFound
 from fleetkeeper.config import Pool
 from fleetkeeper.control.actions.act import step
 from fleetkeeper.control.actions.stored_intent import Act
+from fleetkeeper.control.alarms import queue_alarm, with_alarm
 from fleetkeeper.control.app import App
 from fleetkeeper.control.concurrency import together
 from fleetkeeper.control.ports import ANY, StorageError, Write
@@ -28,15 +29,13 @@ from fleetkeeper.control.reconcile.scheduling import tell_scheduler
 from fleetkeeper.control.reconcile.storing import Store
 from fleetkeeper.control.store import rows, storage
 from fleetkeeper.control.store.lease import Lease, leased
-from fleetkeeper.control.wake import Reconcile, starting_pass, wake
+from fleetkeeper.control.wake import starting_pass, wake
 from fleetkeeper.core.intents import Intent, adds_nodes
 from fleetkeeper.core.observe.relisting import next_listing
-from fleetkeeper.core.sets import PoolState
 from fleetkeeper.core.snapshot import PoolSnapshot
 
 _OVERDUE_AFTER = 20.0
 """An intent that nobody has looked at for this long after it was due has lost its message."""
-_FARTHEST_WAKE = 3600.0
 
 
 async def reconcile(app: App, pool_name: str, *, paced: bool = False, deadline: float | None = None) -> bool:
@@ -83,7 +82,7 @@ async def _pass(
     # Store the plan before anything is done about it.
     await store.save_slots_and_nodes(decided)
     looks = [decided.wake_at, silence_at, *_next_reads(snapshot, pool, reads, now)]
-    memory, wake_at = _with_next_wake(replace(decided.memory, passed_at=now), looks, now)
+    memory = with_alarm(replace(decided.memory, passed_at=now), looks, now)
     summaries, memory = await status_writes(app, name, decided.status, memory)
     summaries.append(Write(rows.MEMORY, storage.encode(memory), ANY))
     summaries.append(await meter_write(app, snapshot, pool, now, loaded.meter, loaded.nodes, loaded.sets))
@@ -95,8 +94,8 @@ async def _pass(
         app.rests[name] = rest
 
     # Act.
-    if wake_at is not None:
-        await storage.post(app.queues, storage.RECONCILE, Reconcile(name), delay=wake_at - app.now())
+    if memory.wake_at != loaded.memory.wake_at:
+        await queue_alarm(app, name, memory)
     lost_their_message = [intent for intent in snapshot.intents if now - intent.due_at >= _OVERDUE_AFTER]
     any_ended = await queue_actions(app, name, decided.intents, lost_their_message, deadline)
     await wake_other_pools(app, snapshot, memory.shares)
@@ -134,16 +133,3 @@ def _next_reads(snapshot: PoolSnapshot, pool: Pool, reads: Reads, now: float) ->
         next_listing(snapshot.books_of(key), ledger, pool, now) for key, ledger in snapshot.ledgers.items()
     )
     return [*reads.again_at, *(max(at, soonest) for at in due if at is not None)]
-
-
-def _with_next_wake(
-    memory: PoolState, times: list[float | None], now: float
-) -> tuple[PoolState, float | None]:
-    """Return the memory, and the time for which to queue a wake-up, or None if none is needed."""
-    at = min((time for time in times if time is not None), default=None)
-    if at is None or at - now > _FARTHEST_WAKE:
-        return memory, None
-    earlier_one_is_queued = now < memory.wake_at <= at + 1
-    if earlier_one_is_queued:
-        return memory, None
-    return replace(memory, wake_at=at), at

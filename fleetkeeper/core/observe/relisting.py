@@ -12,6 +12,7 @@ from fleetkeeper.core.sets import SetState
 CLOSELY = 5.0
 STEADILY = 10.0
 LOOSELY = 20.0
+SELDOM = 60.0
 _FAILS_WITHIN = 45.0
 """An allocation that is going to fail has usually done so by then."""
 _WATCHED_FOR = 1800.0
@@ -62,6 +63,9 @@ def _wait_for_node(node: Node, listed_at: float, pool: Pool, now: float) -> floa
         # Only the VMs tell of a failure whose operation was preempted, and another set may be waiting.
         if age < _FAILS_WITHIN and len(pool.scale_sets) > 1:
             return CLOSELY
-        return LOOSELY if age < _WATCHED_FOR else None
+        if age >= _WATCHED_FOR:
+            return None
+        # A node that reports says by itself that it is up, and after a failure no other set could step in.
+        return SELDOM if pool.reports and len(pool.scale_sets) == 1 else LOOSELY
     # The end of our own operation brings a listing by itself.
     return None if node.commitment or node.stopped else LOOSELY

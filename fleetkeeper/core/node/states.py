@@ -111,7 +111,7 @@ class Booting(State, frozen=True, tag="booting"):
 
 
 class BootFailed(State, frozen=True, tag="boot_failed"):
-    """The node was still booting after `boot_timeout`."""
+    """The node's boot script failed, or the node was still booting after `boot_timeout`."""
 
     since: float
 
@@ -257,6 +257,8 @@ class Incarnation(Struct, frozen=True, omit_defaults=True, gc=False):
     """Azure has announced a reboot or a redeploy."""
     former_boots: tuple[str, ...] = ()
     """The ids of the VM's last few boots before this one, whose calls may still be on their way."""
+    boot_failure: str = ""
+    """The step at which the VM's boot script said that it failed, and that step's last output."""
 
 
 class Node(Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True):
@@ -358,6 +360,10 @@ class Node(Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True):
     def booting_since(self) -> float | None:
         health = self.health
         return health.since if type(health) is Booting or type(health) is BootFailed else None
+
+    @cached_property
+    def boot_script_failed(self) -> bool:
+        return type(self.health) is BootFailed and bool(self.incarnation.boot_failure)
 
     @cached_property
     def closing(self) -> Closed | None:

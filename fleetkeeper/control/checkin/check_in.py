@@ -115,7 +115,7 @@ def _changes_the_plan(old: Node, new: Node, pool: Pool) -> bool:
 
 
 def _keeps_spares(pool: Pool) -> bool:
-    return pool.spare_nodes > 0 or bool(pool.schedules) or pool.forecast is not None
+    return pool.spare_nodes > 0 or bool(pool.schedules) or pool.learns_spares
 
 
 async def _became_ready_for_action(app: App, pool_name: str, old: Node, new: Node) -> bool:

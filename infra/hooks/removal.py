@@ -49,21 +49,11 @@ def _restore_missing_groups(values: Values) -> None:
     if not machines_group:
         return
     existing = {group.name.lower() for group in app_group.list_own(values)}
-    subscription, location = options.home_subscription(values), required(values, "AZURE_LOCATION")
+    place = ("--subscription", options.home_subscription(values), "--location", values["AZURE_LOCATION"])
     for name in (required(values, "AZURE_RESOURCE_GROUP"), app_group.group_of(machines_group)):
         if name.lower() not in existing:
             print(f"Creating {name} again, empty, so that azd can finish the removal", flush=True)
-            ask(
-                "az",
-                "group",
-                "create",
-                "--subscription",
-                subscription,
-                "--name",
-                name,
-                "--location",
-                location,
-            )
+            ask("az", "group", "create", "--name", name, *place)
 
 
 def _delete_leftover_groups(values: Values) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from infra import uninstall
-from tests.support.command_lines import command_lines
+from tests.support.command_lines import UNKNOWN, command_lines
 from tests.support.shared import tool
 
 
@@ -32,7 +32,11 @@ def test_the_parser_refuses_what_is_wrong(objections):
 
 
 def test_it_accepts_every_line_in_the_docs_and_the_code(objections):
-    lines = command_lines("az")
+    # A value that only a run would give may have to be a number, and a number also serves as a name.
+    lines = {
+        tuple("1" if word == UNKNOWN else word for word in words): place
+        for words, place in command_lines("az").items()
+    }
     assert any("--enable-spot-restore" in words for words in lines), "doctor's fixes were not found"
     refused = [
         f"{lines[words]}: {' '.join(words)}: {said}"

@@ -7,6 +7,7 @@ NAMES = (
     "passes",
     "planning",
     "scenarios",
+    "behind_deletes",
     "simulating",
     "import_time",
     "jobs",

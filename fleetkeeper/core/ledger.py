@@ -86,6 +86,8 @@ class Estimate:
     may_trim: bool = False
     launch_waits_for: str | None = None
     """Why a launch is not safe now, as the end of "It will grow once ..."."""
+    waits_for_delete: bool = False
+    """What a launch waits for is a delete."""
     launch_would_wait: bool = False
     """A launch would wait for so long that the pool's other sets are asked first."""
 

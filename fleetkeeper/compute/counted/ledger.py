@@ -32,6 +32,7 @@ class CountedLedger:
         gap_is_empty = not counts.awaited and (_gap_is_stable(state) or last_launch_failed)
         abandoned = counts.gap if gap_is_empty else 0
         pending = counts.awaited if gap_is_empty or is_shrinking else max(counts.awaited, counts.gap)
+        waits_for_delete = is_shrinking or _has_unsettled_deletes(counts)
         return Estimate(
             pending={_ONLY_OFFERING: pending},
             unlisted={_ONLY_OFFERING: max(counts.unlisted, counts.gap)},
@@ -42,7 +43,8 @@ class CountedLedger:
             },
             abandoned=abandoned,
             may_trim=bool(abandoned) and _may_lower_capacity(state, counts),
-            launch_waits_for=_launch_waits_for(books, counts, is_shrinking, abandoned),
+            launch_waits_for=_launch_waits_for(books, waits_for_delete, abandoned),
+            waits_for_delete=waits_for_delete,
         )
 
     def notes_for(self, write: Launch | Trim, books: Books) -> Notes:
@@ -148,12 +150,16 @@ def _may_lower_capacity(state: SetState, counts: Counts) -> bool:
     return all(node.listed and node.phase != "deleting" for node in counts.live)
 
 
-def _launch_waits_for(books: Books, counts: Counts, is_shrinking: bool, abandoned: int) -> str | None:
+def _has_unsettled_deletes(counts: Counts) -> bool:
     # While the capacity still counts VMs that are being deleted, writing it would bring them back.
     counts_deleted_vms = counts.being_deleted and not counts.unlisted and counts.capacity > counts.staying
     # A delete that Azure has queued shows on no VM, so nobody can say how many VMs a capacity would add.
     delete_is_queued = any(n.phase == "deleting" and n.vm.provisioning != "deleting" for n in counts.live)
-    if is_shrinking or counts_deleted_vms or delete_is_queued:
+    return bool(counts_deleted_vms or delete_is_queued)
+
+
+def _launch_waits_for(books: Books, waits_for_delete: bool, abandoned: int) -> str | None:
+    if waits_for_delete:
         return "a delete has finished"
     if abandoned:
         return "capacity without VMs behind it has been cleared"

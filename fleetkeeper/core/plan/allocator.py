@@ -7,6 +7,7 @@ from fleetkeeper.common.durations import CLOCK_SKEW
 from fleetkeeper.core.demand import Work
 from fleetkeeper.core.intents import Replacement
 from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.plan import behind_deletes
 from fleetkeeper.core.plan.limits import Limits
 from fleetkeeper.core.plan.packing import Backlog
 from fleetkeeper.core.plan.proposals import Proposals, Shortage
@@ -25,16 +26,10 @@ def is_cheaper(offering: OfferingPlan, other: OfferingPlan, strategy: str) -> bo
         return only_this_is_spot
     if offering.rank >= other.rank:
         return False
-    price, other_price = _price_per_cpu(offering), _price_per_cpu(other)
+    price, other_price = offering.price_per_cpu, other.price_per_cpu
     if price is None or other_price is None:
         return only_this_is_spot
     return price < other_price
-
-
-def _price_per_cpu(offering: OfferingPlan) -> float | None:
-    if offering.hourly_price is None or not offering.size.cpus:
-        return None
-    return offering.hourly_price / offering.size.cpus
 
 
 class Allocator:
@@ -201,5 +196,11 @@ class Allocator:
         ]
         groups = [each for each in offerings if each not in doubted], doubted
         if self._view.pool.strategy == "ordered":
-            return [[each] for group in groups for each in group]
-        return [[each for each in group if each.spot is spot] for group in groups for spot in (True, False)]
+            tiers = [[each] for group in groups for each in group]
+        else:
+            tiers = [
+                [each for each in group if each.spot is spot] for group in groups for spot in (True, False)
+            ]
+        tiers, changes_at = behind_deletes.reorder(tiers, self._view.now)
+        self.proposals.look_again += changes_at
+        return tiers

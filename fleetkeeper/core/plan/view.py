@@ -179,6 +179,12 @@ class OfferingPlan:
         return self.offering.hourly_price
 
     @property
+    def price_per_cpu(self) -> float | None:
+        if self.hourly_price is None or not self.size.cpus:
+            return None
+        return self.hourly_price / self.size.cpus
+
+    @property
     def pending(self) -> int:
         return self.scale_set.estimate.pending.get(self.offering.name, 0)
 

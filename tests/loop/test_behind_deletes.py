@@ -9,12 +9,12 @@ from tests.support.world import play
 
 
 def outcome(price_ratio, stuck_for):
-    """How long the job waited, and which sets made a VM."""
+    """How long the job waited, and whether the second set had to make a VM."""
 
     async def story(world):
         wait = await wait_of_a_job(world, price_ratio, stuck_for)
         world.cloud.release_stuck()
-        return wait, [each.name for each in world.cloud.sets if each.created]
+        return wait, "second" if world.cloud.sets[1].created else "first"
 
     return play(story)
 
@@ -31,6 +31,6 @@ def outcome(price_ratio, stuck_for):
 )
 def test_a_wait_behind_a_delete_is_weighed_against_the_price(price_ratio, stuck_for, most_added, bought_from):
     usual_wait, _ = outcome(1, None)
-    wait, sets = outcome(price_ratio, stuck_for)
+    wait, chosen = outcome(price_ratio, stuck_for)
     assert wait - usual_wait <= most_added
-    assert sets[0] == bought_from
+    assert chosen == bought_from

@@ -19,6 +19,7 @@ from fleetkeeper.control.store.fleet import Fleet
 from fleetkeeper.control.store.nodes import list_nodes
 from fleetkeeper.control.store.sets import list_intents, list_sets
 from fleetkeeper.core.intents import Intent
+from fleetkeeper.core.node.handshake import allowed_silence
 from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.observe.writes import in_flight
 from fleetkeeper.core.sets import SetState
@@ -231,13 +232,14 @@ async def _still_depending_on_app(app: App, name: str, pool: Pool, leaving: _Lea
 
 
 async def _checking_in(app: App, name: str, pool: Pool, leaving: _LeavingSets) -> list[Node]:
-    """The nodes that have called within `lost_after`."""
+    """The nodes that have called too lately to be lost."""
     last_heartbeats = await heartbeats.of_sets(app, name, leaving.states)
-    since = app.now() - pool.lost_after
+    now = app.now()
     return [
         node
         for node in leaving.nodes
-        if node.report is not None and max(node.report.at, last_heartbeats.get(node.id, 0)) > since
+        if node.report is not None
+        and now - max(node.report.at, last_heartbeats.get(node.id, 0)) < allowed_silence(node, pool)
     ]
 
 

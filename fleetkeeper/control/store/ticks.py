@@ -29,7 +29,7 @@ async def last_tick(app: App) -> str | None:
 async def fleet_size(app: App) -> int | None:
     """Return how many nodes a recent tick counted, or None if no tick has counted them."""
     known = app.fleet_size
-    if abs(app.now() - known.read_at) >= _SIZE_AGE:
+    if known.nodes is None or abs(app.now() - known.read_at) >= _SIZE_AGE:
         known.read_at = app.now()
         last = await storage.recall(app.tables, *_ADDRESS, LastTick)
         known.nodes = last.nodes if last else None

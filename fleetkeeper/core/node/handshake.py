@@ -8,7 +8,7 @@ harmless.
 import math
 import zlib
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -30,13 +30,17 @@ from fleetkeeper.core.node.states import Closing, Confirmed, Node, Report
 from fleetkeeper.core.reasons import Reason, standing_of, stronger
 from fleetkeeper.core.resources import Resources
 
-_CALLS_PER_LOST_AFTER = 3
+CALLS_PER_SILENCE = 3
 """A node calls this often within `lost_after`, so that one missed call never makes it look lost."""
 _CALLS_A_SECOND = 50
 """A round of calls is spread out to this rate, which is about what one instance can answer."""
 _WAIT_WHILE_CLOSED = 5
 """A closed, idle node calls this many seconds apart, because it may be reopened at any moment."""
 _SHORTEST_IDLE_WAIT = 15
+
+Sender = Literal["worker", "agent", "notifier"]
+"""Who makes a node's calls. A `worker` calls before each job. An `agent` opens, closes and watches the work
+only when it calls. A `notifier` is an agent that only passes on Azure's notices, and does so at once."""
 
 
 class CheckIn(Struct, frozen=True):
@@ -58,6 +62,10 @@ class CheckIn(Struct, frozen=True):
         used = Resources(self.used_cpus or 0, self.used_memory_gb or 0, self.used_gpus or 0)
         return Load(self.running, None if self.used_cpus is None else used, self.jobs_started, self.job)
 
+    @property
+    def sender(self) -> Sender:
+        return "worker"
+
 
 class Answer(Struct, frozen=True):
     accept_work: bool
@@ -70,8 +78,20 @@ class Answer(Struct, frozen=True):
 
 def heartbeat(pool: Pool) -> float:
     """Return the usual number of seconds between two calls of a node."""
-    seconds = pool.lost_after / _CALLS_PER_LOST_AFTER
+    seconds = pool.lost_after / CALLS_PER_SILENCE
     return int(seconds) if seconds >= 1 else seconds
+
+
+def allowed_silence(node: Node, pool: Pool) -> float:
+    """Return the seconds of silence after which the node is lost."""
+    return max(pool.lost_after, CALLS_PER_SILENCE * node.seldom_interval)
+
+
+def with_seldom_interval(node: Node, seconds: float, now: float) -> Node:
+    """Note how seldom the node is being told to call, so that no change of settings can make it look lost."""
+    if node.report is None or node.commitment or node.seldom_interval == seconds:
+        return node
+    return apply(node, Reported(replace(node.report, at=now, seldom_interval=seconds)))
 
 
 def challenge(node: Node, namesakes: Iterable[Node], call: CheckIn) -> Answer | None:
@@ -231,9 +251,12 @@ def closed_for(node: Node, reason: Reason | None, close_id: str, now: float) -> 
     return apply(node, Reopen() if reason is None else Close(close_id, reason, now))
 
 
-def answer(node: Node | None, pool: Pool, now: float, fleet_nodes: int | None = None) -> Answer:
+def answer(
+    node: Node | None, pool: Pool, now: float, fleet_nodes: int | None = None, seldom_interval: float = 0
+) -> Answer:
     """Tell a node whether it may take work, and when to call again. `node` is None for an unknown VM."""
-    usual = _until_round(node, pool, now, fleet_nodes) if node else heartbeat(pool)
+    period = max(heartbeat(pool), seldom_interval)
+    usual = _until_round(node, period, now, fleet_nodes) if node else period
     soon = min(heartbeat(pool), _WAIT_WHILE_CLOSED)
     is_taken = node is not None and (node.commitment is not None or node.parked)
     if pool.mode == "observe" and not is_taken:
@@ -261,12 +284,11 @@ def answer(node: Node | None, pool: Pool, now: float, fleet_nodes: int | None = 
     )
 
 
-def _until_round(node: Node, pool: Pool, now: float, fleet_nodes: int | None) -> float:
-    """Return the whole seconds until the node's place in the next round of calls, at most a heartbeat.
+def _until_round(node: Node, period: float, now: float, fleet_nodes: int | None) -> float:
+    """Return the whole seconds until the node's place in the next round of calls, at most a period.
 
     Flex Consumption bills each second in which anything runs, so nodes call as close together as fits.
     """
-    period = heartbeat(pool)
     if period < 1 or fleet_nodes is None:
         return period
     round_length = min(period, fleet_nodes / _CALLS_A_SECOND)

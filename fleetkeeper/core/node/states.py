@@ -73,6 +73,8 @@ class Report(Struct, frozen=True, omit_defaults=True, gc=False):
     """Time spent with work, up to `since`."""
     jobs_seen: int = 0
     """Jobs started while Fleetkeeper was listening. Unlike `jobs`, a reboot does not reset this."""
+    seldom_interval: float = 0
+    """The seconds between the node's calls if it was told to call seldom, and otherwise 0."""
 
 
 class State(Struct, frozen=True, omit_defaults=True, gc=False, tag_field="is"):
@@ -364,6 +366,10 @@ class Node(Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True):
     @cached_property
     def boot_script_failed(self) -> bool:
         return type(self.health) is BootFailed and bool(self.incarnation.boot_failure)
+
+    @cached_property
+    def seldom_interval(self) -> float:
+        return self.report.seldom_interval if self.report else 0
 
     @cached_property
     def closing(self) -> Closed | None:

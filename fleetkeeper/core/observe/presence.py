@@ -9,6 +9,7 @@ from fleetkeeper.config import Pool
 from fleetkeeper.core.cloud import Vm
 from fleetkeeper.core.intents import Intent, Launch
 from fleetkeeper.core.ledger import Books, Ledger
+from fleetkeeper.core.node.handshake import allowed_silence
 from fleetkeeper.core.node.lifecycle import (
     Booted,
     Listed,
@@ -140,9 +141,13 @@ def _has_long_been_missing(node: Node, heartbeat: float, pool: Pool, now: float)
     missing = node.presence
     assert isinstance(missing, Missing)
     heard_at = _last_heard(node, heartbeat)
-    if heard_at > missing.since and now - heard_at < pool.lost_after:
+    if heard_at > missing.since and now - heard_at < allowed_silence(node, pool):
         return False
-    return missing.listings >= _MISSED_BY and now - missing.since >= _MISSING_FOR
+    return missing.listings >= _MISSED_BY and now - missing.since >= _time_to_be_heard(node)
+
+
+def _time_to_be_heard(node: Node) -> float:
+    return _MISSING_FOR + node.seldom_interval
 
 
 def gone_with_their_set(
@@ -154,7 +159,7 @@ def gone_with_their_set(
     return [
         _gone(apply(node, Unlisted(now)))
         for node in nodes
-        if not node.gone and now - _last_heard(node, heartbeats.get(node.id, 0)) > _MISSING_FOR
+        if not node.gone and now - _last_heard(node, heartbeats.get(node.id, 0)) > _time_to_be_heard(node)
     ]
 
 

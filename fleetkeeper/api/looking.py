@@ -3,11 +3,9 @@
 from typing import Annotated
 
 from msgspec import Meta
-from msgspec.structs import replace
 
 from fleetkeeper.api.route import Call, Routes
 from fleetkeeper.control.operator import audit, models, overrides, poison, views
-from fleetkeeper.control.status import status as read_status
 from fleetkeeper.core.status import Status
 from fleetkeeper.formats.views import (
     MAX_HISTORY,
@@ -23,31 +21,28 @@ from fleetkeeper.formats.views import (
 
 Limit = Annotated[int, Meta(ge=1, le=MAX_HISTORY)]
 Cursor = Annotated[str, Meta(pattern=r"^[0-9a-f|]{0,60}$")]
+Time = Annotated[str, Meta(max_length=60, description="ISO 8601, or a duration ago such as 3h.")]
 
 routes = Routes()
 
 
 @routes.add("GET", "status", "reader", checks_pools=True)
-async def status(call: Call) -> Status:
-    """Every pool and scale set, and the soft quotas."""
-    everything = await read_status(call.app)
-    if call.caller.pools is None:
-        return everything
-    pools = {name: pool for name, pool in everything.pools.items() if call.caller.covers(name)}
-    configured = (await call.app.fleet.read()).pools
-    subscriptions = {
-        scale_set.ref.subscription.lower()
-        for name in pools.keys() & configured
-        for scale_set in configured[name].scale_sets
-    }
-    quotas = [quota for quota in everything.quotas if quota.subscription.lower() in subscriptions]
-    return replace(everything, pools=pools, quotas=quotas)
+async def status(call: Call, *, pool: str | None = None, at: Time | None = None) -> Status:
+    """The verdict, every pool and scale set, and the quotas. With `at`, the pools as they were then."""
+    return await views.status_for(call.app, call.caller, pool, at)
 
 
 @routes.add("GET", "history", "reader", checks_pools=True)
-async def history(call: Call, *, pool: str | None = None, limit: Limit = 100) -> History:
+async def history(
+    call: Call,
+    *,
+    pool: str | None = None,
+    limit: Limit = 100,
+    since: Time | None = None,
+    until: Time | None = None,
+) -> History:
     """Decisions and callers' changes, newest first."""
-    return await views.history(call.app, pool, limit, call.caller.covers)
+    return await views.history(call.app, pool, limit, call.caller.covers, since, until)
 
 
 @routes.add("GET", "audit", "reader")
@@ -57,9 +52,11 @@ async def audit_trail(call: Call, *, start: Cursor | None = None, limit: Limit =
 
 
 @routes.add("GET", "pools/{pool}/samples", "reader")
-async def pool_samples(call: Call, pool: str) -> Samples:
-    """Demand against supply, for each minute of the last six hours."""
-    return await views.samples(call.app, pool)
+async def pool_samples(
+    call: Call, pool: str, *, since: Time | None = None, until: Time | None = None
+) -> Samples:
+    """Demand against supply, for each minute of the last six hours, or over any span of up to a day."""
+    return await views.samples(call.app, pool, since, until)
 
 
 @routes.add("GET", "pools/{pool}/nodes", "reader")

@@ -8,30 +8,53 @@ import typer
 from rich.text import Text
 
 from fleetkeeper.cli.client import connect
-from fleetkeeper.cli.output import AsJson, emit_json, say, styled, table
+from fleetkeeper.cli.moments import time_option
+from fleetkeeper.cli.output import AsJson, emit_json, note, say, styled, table
 from fleetkeeper.cli.status import OptionalPool
 from fleetkeeper.cli.watch import Watch, present
 from fleetkeeper.core.status import Decision
 from fleetkeeper.formats.views import MAX_HISTORY, History
 
 _NAMES_SHOWN = 3
+_USUAL_LIMIT = 50
+_ACTIONS_IN_WORDS = {
+    "model": "image changed",
+    "upgrade": "update image",
+    "trim": "correct count",
+    "dropped": "called off",
+    "halt": "halt rollout",
+}
 _STYLES = {"grow": "green", "failed": "red", "halt": "red", "lost": "red", "evicted": "yellow"}
 
 
 def history(
     pool: OptionalPool = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=MAX_HISTORY, help="How many.")] = 50,
+    since: Annotated[str | None, time_option("Leave out what happened before this time.")] = None,
+    until: Annotated[str | None, time_option("Leave out what happened after this time.")] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            "--limit",
+            "-n",
+            min=1,
+            max=MAX_HISTORY,
+            help=f"How many entries to show. By default {_USUAL_LIMIT}, or {MAX_HISTORY} with --since.",
+        ),
+    ] = None,
     as_json: AsJson = False,
     watch: Watch = False,
 ) -> None:
-    """Show the latest decisions and operators' commands, with their reasons."""
+    """Show what Fleetkeeper and its operators did, and why."""
     client = connect()
-    present(lambda: History(client.history(pool, limit=limit)), _render, as_json, watch)
+    most = limit or (MAX_HISTORY if since else _USUAL_LIMIT)
+    present(lambda: client.history_page(pool, limit=most, since=since, until=until), _render, as_json, watch)
 
 
 def audit(
-    by: Annotated[str | None, typer.Option(help="Only this key's or principal's changes.")] = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="How many.")] = 50,
+    by: Annotated[str | None, typer.Option(help="Show only the changes that this key or user made.")] = None,
+    limit: Annotated[
+        int, typer.Option("--limit", "-n", min=1, help="Show at most this many of the latest changes.")
+    ] = 50,
     as_json: AsJson = False,
 ) -> None:
     """Show who changed what, and the reasons that they gave."""
@@ -46,8 +69,12 @@ def audit(
 
 
 def _render(reply: History) -> None:
+    if reply.note:
+        note(reply.note, "yellow")
     if not reply.decisions:
-        return say("Nothing has been decided yet.")
+        return say("Nothing has been decided in that time.")
+    if reply.more:
+        note(f"Earlier entries are left out. To see them, add --until {reply.decisions[-1].at}", "dim")
     return table(
         ["when (UTC)", "where", "what", "why"],
         [
@@ -66,7 +93,8 @@ def _where(entry: Decision) -> str:
 
 
 def _what(entry: Decision) -> Text:
-    text = f"{entry.action} {entry.count}" if entry.count else entry.action
+    action = _ACTIONS_IN_WORDS.get(entry.action, entry.action.replace("_", " "))
+    text = f"{action} {entry.count}" if entry.count else action
     return styled(f"would {text}", "cyan") if entry.dry_run else styled(text, _STYLES.get(entry.action, ""))
 
 

@@ -9,7 +9,7 @@ from typer.core import TyperGroup
 from fleetkeeper.cli.client import Client, Unavailable, connect
 from fleetkeeper.cli.errors import Failed
 from fleetkeeper.cli.output import AsJson, bar, counted, emit_json, note, say, styled
-from fleetkeeper.cli.status import model_count, read_status
+from fleetkeeper.cli.status import model_count
 from fleetkeeper.cli.watch import Watch, present
 from fleetkeeper.common.durations import parse_duration
 from fleetkeeper.common.errors import NotFound, Refused, StateConflict
@@ -31,21 +31,21 @@ class _ShowByDefault(TyperGroup):
 
 app = typer.Typer(
     cls=_ShowByDefault,
-    help="Show a scale set's live models, or gate a pipeline on them.",
+    help="Show the versions of an image and its settings in use. Azure calls these models, and allows ten.",
     no_args_is_help=True,
 )
 
 SetName = Annotated[str, typer.Argument(metavar="SET", help="A scale set's name or id, or POOL/SET.")]
 Changes = Annotated[int, typer.Option(min=1, max=8, help="How many model changes the pipeline will make.")]
 IsRollback = Annotated[
-    bool, typer.Option("--rollback", help="This is the rollback: it may take the last slot.")
+    bool, typer.Option("--rollback", help="This change is the rollback, so it may use the last free slot.")
 ]
-Timeout = Annotated[str, typer.Option(help="When to give up.")]
+Timeout = Annotated[str, typer.Option(help="Give up after this long, such as 90s or 5m.")]
 
 
 @app.command()
 def show(scale_set: SetName, as_json: AsJson = False, watch: Watch = False) -> None:
-    """Show each live model: what changed, who changed it, and which nodes and jobs hold it."""
+    """Show each model in use: what changed, who changed it, and which nodes still run it."""
     client = connect()
     found = _find(client, scale_set)
     present(lambda: client.models(*found), _render, as_json, watch)
@@ -59,7 +59,7 @@ def check(
     timeout: Timeout = "2m",
     as_json: AsJson = False,
 ) -> None:
-    """Exit 1 unless a model change would leave a slot free for a rollback. The set is listed afresh."""
+    """Fail unless Azure's limit of ten leaves room for a model change and its rollback."""
     deadline, client = deadline_after(timeout), connect()
     models = _fresh(client, _find(client, scale_set), deadline)
     _conclude(models, changes + (not rollback), as_json)
@@ -73,7 +73,7 @@ def wait(
     timeout: Timeout = "1h",
     as_json: AsJson = False,
 ) -> None:
-    """Wait until `check` would pass."""
+    """Wait until there is room for a model change and its rollback."""
     deadline, client = deadline_after(timeout), connect()
     found, needed, said = _find(client, scale_set), changes + (not rollback), ""
     models = _fresh(client, found, deadline)
@@ -90,7 +90,7 @@ def _find(client: Client, name: str) -> tuple[str, str]:
     wanted = name.strip().rstrip("/").lower()
     sets = {
         (pool, label): entry.id
-        for pool, status in read_status(client).pools.items()
+        for pool, status in client.status().pools.items()
         for label, entry in status.scale_sets.items()
     }
     found = [
@@ -148,12 +148,12 @@ def _conclude(models: Models, needed: int, as_json: bool) -> None:
     if as_json:
         emit_json({"ok": passed, "free": _free(models), "needed": needed, "in_use": models.in_use})
     if not passed:
-        holders = f"`fleetkeeper models {models.pool}/{models.scale_set}` shows what holds them."
+        holders = f"`fleetkeeper models {models.pool}/{models.scale_set}` shows which nodes use them."
         raise Failed(f"No room: {_summary(models, needed)} {holders}")
     if not as_json:
         say(styled("OK: ", "green"), _summary(models, needed))
     if models.halted:
-        note("The rollout of the latest model has halted; the next change should fix or undo it.", "yellow")
+        note("The rollout of the new image has halted. The next change should fix or undo it.", "yellow")
 
 
 def _render(models: Models) -> None:
@@ -166,7 +166,10 @@ def _render(models: Models) -> None:
         styled(f"  listed {models.listed_at}", "dim"),
     )
     if models.halted:
-        say("The rollout has halted: the latest model is bad. A newer model resumes it.", style="red")
+        say(
+            "The rollout has halted, because no VM has come up on the latest model. A newer one resumes it.",
+            style="red",
+        )
     for model in models.models:
         say()
         _render_model(model)
@@ -174,7 +177,7 @@ def _render(models: Models) -> None:
 
 
 def _render_model(model: ModelView) -> None:
-    title = "Already stale when first seen" if model.id is None else f"Model {model.id}"
+    title = "Already on an old image when first seen" if model.id is None else f"Model {model.id}"
     marks = {
         "latest": model.latest,
         "bad": model.bad,

@@ -1,12 +1,26 @@
-"""The API's moments, worded for someone who is reading them now."""
+"""Moments as people type them, and the API's moments as people read them."""
 
-from datetime import datetime
+from typing import Any
 
-from fleetkeeper.common.durations import format_duration
+import typer
+
+from fleetkeeper.common.durations import epoch_seconds, format_duration
+
+
+def time_option(purpose: str) -> Any:
+    forms = "Write 3h for three hours ago, or 2026-01-05T10:00, which is in UTC unless you add an offset."
+    return typer.Option(metavar="TIME", help=f"{purpose} {forms}", callback=_refuse_blank)
+
+
+def _refuse_blank(text: str | None) -> str | None:
+    """The API takes a blank time for none, so an unset shell variable would quietly mean the present."""
+    if text is not None and not text.strip():
+        raise typer.BadParameter("the time is empty")
+    return text
 
 
 def seconds_between(earlier: str, later: str) -> float:
-    return (datetime.fromisoformat(later) - datetime.fromisoformat(earlier)).total_seconds()
+    return epoch_seconds(later) - epoch_seconds(earlier)
 
 
 def span(seconds: float) -> str:

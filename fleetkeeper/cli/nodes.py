@@ -7,18 +7,19 @@ import typer
 from fleetkeeper.cli.client import connect
 from fleetkeeper.cli.commands import Reason, show
 from fleetkeeper.cli.output import AsJson, say, styled, table
-from fleetkeeper.cli.status import OptionalPool, read_status
+from fleetkeeper.cli.status import OptionalPool
 from fleetkeeper.cli.watch import Watch, present
 from fleetkeeper.common.errors import Refused
 from fleetkeeper.core.node.states import Phase
 from fleetkeeper.formats.views import NodeView
 
-app = typer.Typer(help="Drain, reimage, remove, hold, release or cut off one node.", no_args_is_help=True)
+app = typer.Typer(help="Drain, reimage, delete or hold one node, or revoke its token.", no_args_is_help=True)
 
 NodeName = Annotated[
     str,
     typer.Argument(
-        metavar="NODE", help="A VM's name, computer name or vmId; SET/NAME or POOL/NAME if two share it."
+        metavar="NODE",
+        help="The VM's name, computer name or vmId. If two VMs share a name, write POOL/NAME or SET/NAME.",
     ),
 ]
 
@@ -35,12 +36,14 @@ _PHASE_STYLES = {
 
 def nodes(
     pool: OptionalPool = None,
-    phase: Annotated[str | None, typer.Option(help="Only nodes in this phase, as ready or lost.")] = None,
-    stale: Annotated[bool, typer.Option("--stale", help="Only nodes on an old model.")] = False,
+    phase: Annotated[
+        str | None, typer.Option(help="List only the nodes in this phase, such as ready or lost.")
+    ] = None,
+    stale: Annotated[bool, typer.Option("--stale", help="List only the nodes on an old image.")] = False,
     as_json: AsJson = False,
     watch: Watch = False,
 ) -> None:
-    """List nodes, with their phase, model and work."""
+    """List nodes, with their state, their image and what they are running."""
     if phase is not None and phase.lower() not in get_args(Phase):
         raise Refused(f"There is no phase {phase[:40]!r}; the phases are {', '.join(get_args(Phase))}.")
     client = connect()
@@ -49,14 +52,14 @@ def nodes(
         return (phase is None or node.phase == phase.lower()) and (node.stale or not stale)
 
     def fetch() -> dict[str, list[NodeView]]:
-        return {name: list(filter(wanted, client.nodes(name))) for name in read_status(client, pool).pools}
+        return {name: list(filter(wanted, client.nodes(name))) for name in client.status(pool).pools}
 
     present(fetch, _render, as_json, watch)
 
 
 @app.command()
 def drain(node: NodeName, reason: Reason = None, as_json: AsJson = False) -> None:
-    """Close a node to new work and keep it. Its capacity is replaced."""
+    """Give a node no new work, and keep its VM. Another node takes its place."""
     show(connect().order(node, "drain", reason=reason), as_json)
 
 
@@ -81,13 +84,13 @@ def remove(
 
 @app.command()
 def hold(node: NodeName, reason: Reason = None, as_json: AsJson = False) -> None:
-    """Close a node and keep it for inspection, even if it is stopped or broken."""
+    """Keep a node for inspection, even if it is stopped or broken. It gets no new work."""
     show(connect().order(node, "hold", reason=reason), as_json)
 
 
 @app.command()
 def release(node: NodeName, reason: Reason = None, as_json: AsJson = False) -> None:
-    """Withdraw a node's order."""
+    """Undo a hold or a drain, or call off a reimage or a removal."""
     show(connect().release(node, reason=reason), as_json)
 
 
@@ -106,19 +109,18 @@ def readmit(node: NodeName, reason: Reason = None, as_json: AsJson = False) -> N
 def _render(by_pool: dict[str, list[NodeView]]) -> None:
     rows = [_row(pool, node) for pool, listed in by_pool.items() for node in listed]
     if rows:
-        table(["node", "scale set", "phase", "reason", "model", ">running", "job"], rows)
+        table(["node", "from", "state", "image", ">running", "job"], rows)
     else:
         say("No nodes.")
 
 
 def _row(pool: str, node: NodeView) -> tuple[object, ...]:
-    model = "?" if node.model is None else str(node.model)
+    model = "" if node.model is None else f" (model {node.model})"
     return (
         node.name,
         f"{pool}/{node.scale_set}",
-        styled(node.phase, _PHASE_STYLES.get(node.phase, "red")),
-        node.order or node.reason,
-        styled(f"{model} stale", "yellow") if node.stale else model,
+        styled(node.state, _PHASE_STYLES.get(node.phase, "red")),
+        styled(f"old{model}", "yellow") if node.stale else f"latest{model}",
         node.running,
         node.job or None,
     )

@@ -5,11 +5,12 @@ from typing import Annotated
 import typer
 
 from fleetkeeper.cli.client import Client, connect
-from fleetkeeper.cli.moments import ahead, seconds_between, span
+from fleetkeeper.cli.moments import seconds_between, span, time_option
 from fleetkeeper.cli.output import AsJson, counted, say, styled
-from fleetkeeper.cli.status import NO_POOLS, caveats, condition, find_pool, read_status
+from fleetkeeper.cli.warnings import say_explanation, say_troubles
 from fleetkeeper.cli.watch import Watch, present
-from fleetkeeper.common.errors import NotFound
+from fleetkeeper.common.errors import NotFound, Refused
+from fleetkeeper.common.wording import listed
 from fleetkeeper.core.condition import worst_first
 from fleetkeeper.core.status import PoolStatus, Status
 from fleetkeeper.formats.views import NodeDetail
@@ -18,14 +19,20 @@ Subject = Annotated[
     str | None,
     typer.Argument(metavar="[POOL|NODE]", help="By default, every pool.", show_default=False),
 ]
+At = Annotated[str | None, time_option("Say why a pool's work waited at this time.")]
 
 
-def why(subject: Subject = None, as_json: AsJson = False, watch: Watch = False) -> None:
-    """Say why a pool is waiting, or why a node is as it is."""
+def why(subject: Subject = None, at: At = None, as_json: AsJson = False, watch: Watch = False) -> None:
+    """Say why work is waiting in a pool, or what is happening to a node."""
     client = connect()
-    status = read_status(client)
-    if subject is None or find_pool(status, subject):
-        present(lambda: read_status(client, subject), _render_pools, as_json, watch)
+    if at is not None:
+        if watch:
+            raise Refused("--at shows one moment, so it does not go with --watch.")
+        present(lambda: client.status(subject, at=at), _render_past, as_json, watch)
+        return
+    status = client.status()
+    if subject is None or subject.strip().lower() in map(str.lower, status.pools):
+        present(lambda: client.status(subject), _render_pools, as_json, watch)
     else:
         present(lambda: _node(client, subject, status), _render_node, as_json, watch)
 
@@ -34,6 +41,9 @@ def _node(client: Client, name: str, status: Status) -> NodeDetail:
     try:
         return client.node(name)
     except NotFound:
+        if status.limited_to is not None:
+            only = listed(status.limited_to)
+            raise NotFound(f"Your key may see only {only}, and {name[:80]!r} is not found there.") from None
         pools = f"the pools are {', '.join(status.pools)}" if status.pools else "no pool is configured yet"
         raise NotFound(f"There is no pool or node {name[:80]!r}; {pools}.") from None
 
@@ -44,9 +54,15 @@ def _render_node(detail: NodeDetail) -> None:
         say("  ", sentence)
 
 
+def _render_past(status: Status) -> None:
+    moment = status.now[:19].replace("T", " ")
+    say(f"This is what `fleetkeeper why` said at {moment} UTC. The advice may no longer apply.", style="dim")
+    _render_pools(status)
+
+
 def _render_pools(status: Status) -> None:
     if not status.pools:
-        say(NO_POOLS)
+        say(status.verdict.text)
     for index, (name, pool) in enumerate(worst_first(status.pools).items()):
         if index:
             say()
@@ -54,18 +70,14 @@ def _render_pools(status: Status) -> None:
 
 
 def _render_pool(name: str, pool: PoolStatus, now: str) -> None:
-    say(styled(f"{name}: ", "bold"), condition(pool), ". ", pool.condition.text or pool.reason)
-    for line in caveats(pool, now):
-        say("  ", line)
-    say("  ", _figures(pool, now), style="dim")
+    say_troubles(name, pool, now)
+    for entry in pool.why:
+        if entry.severity is None:
+            say_explanation(entry, now)
     if forecast := pool.forecast:
         spares = counted(forecast.spares, "spare node") if forecast.spares else "no spare nodes"
         say("  ", styled(f"Forecast: {spares}.", "cyan"), " ", forecast.text)
-    for entry in pool.why:
-        next_try = f" Next try {ahead(entry.next_try, now)}." if entry.next_try else ""
-        say("  - ", entry.text, styled(next_try, "cyan"))
-        if entry.help:
-            say("    ", entry.help, style="green")
+    say("  ", _figures(pool, now), style="dim")
 
 
 def _figures(pool: PoolStatus, now: str) -> str:
@@ -73,5 +85,5 @@ def _figures(pool: PoolStatus, now: str) -> str:
         f"Nodes: {pool.wanted:,} wanted, {pool.ready:,} ready, {pool.busy:,} busy, {pool.upcoming:,} coming."
     )
     if pool.waiting and pool.waiting_since:
-        text += f" The oldest job has waited {span(seconds_between(pool.waiting_since, now))}."
+        text += f" The oldest {pool.work_noun} has waited {span(seconds_between(pool.waiting_since, now))}."
     return text

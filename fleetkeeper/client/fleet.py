@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import date
+from datetime import date, datetime
 from typing import Any, Self
 
 from fleetkeeper import settings
@@ -40,6 +40,9 @@ from fleetkeeper.formats.views import (
     Rollback,
 )
 
+Time = str | datetime
+"""A moment, or text that is ISO 8601 or a duration ago such as `3h`. A naive `datetime` is local time."""
+
 
 class Client:
     """A Fleetkeeper app.
@@ -66,13 +69,32 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.http.close()
 
-    def status(self) -> Status:
-        """Every pool and scale set, and the soft quotas."""
-        return self.http.read(Status, "/status")
+    def status(self, pool: str | None = None, *, at: Time | None = None) -> Status:
+        """The verdict, every pool and scale set, and the quotas. With `at`, the pools as they were then."""
+        return self.http.read(Status, "/status", pool=pool, at=_time_text(at))
 
-    def history(self, pool: str | None = None, *, limit: int = 100) -> list[Decision]:
+    def history(
+        self,
+        pool: str | None = None,
+        *,
+        limit: int = 100,
+        since: Time | None = None,
+        until: Time | None = None,
+    ) -> list[Decision]:
         """Decisions and callers' changes, newest first."""
-        return self.http.read(History, "/history", pool=pool, limit=limit).decisions
+        return self.history_page(pool, limit=limit, since=since, until=until).decisions
+
+    def history_page(
+        self,
+        pool: str | None = None,
+        *,
+        limit: int = 100,
+        since: Time | None = None,
+        until: Time | None = None,
+    ) -> History:
+        """Like `history`, and also says whether the limit or the history's retention left anything out."""
+        span = {"since": _time_text(since), "until": _time_text(until)}
+        return self.http.read(History, "/history", pool=pool, limit=limit, **span)
 
     def cost(
         self,
@@ -286,3 +308,7 @@ def _scoped_route(pool: str | None, scale_set: str | None, last: str) -> str:
     if scale_set is None:
         return path("pools", pool, last)
     return path("pools", pool, "scale-sets", scale_set, last)
+
+
+def _time_text(time: Time | None) -> str | None:
+    return time.astimezone().isoformat() if isinstance(time, datetime) else time

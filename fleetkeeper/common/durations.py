@@ -1,6 +1,7 @@
 """Durations and moments as people write and read them. Inside the app both are float seconds."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -33,3 +34,27 @@ def format_duration(seconds: float) -> str:
 def format_time(moment: float) -> str:
     """RFC 3339, in UTC, to the second."""
     return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def readable_time(moment: float) -> str:
+    """Write a moment for use in a sentence, such as `2026-01-05 10:02 UTC`."""
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%d %H:%M UTC")
+
+
+def epoch_seconds(moment: str) -> float:
+    """Read a moment that `format_time` wrote."""
+    return datetime.fromisoformat(moment).timestamp()
+
+
+def parse_past_time(text: str, now: float) -> float:
+    """Read an ISO 8601 time, which is in UTC unless it gives an offset, or a duration ago such as `3h`."""
+    written = text.strip().upper()
+    with suppress(ValueError):
+        return now - parse_duration(written.removesuffix("AGO"))
+    try:
+        moment = datetime.fromisoformat(written.removesuffix("UTC").strip())
+    except ValueError:
+        raise ValueError(
+            f"{text[:40]!r} is not a time; write it like 2026-01-05T10:00:00Z, or like 3h for three hours ago"
+        ) from None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

@@ -1,6 +1,7 @@
 """Counts and money in sentences that people read."""
 
 import re
+from collections.abc import Sequence
 
 _CHOICE = re.compile(r"\[([^|\]]*)(?:\|([^\]]*))?\]")
 
@@ -13,6 +14,12 @@ def counted(count: int, phrase: str) -> str:
         return one if count == 1 else several
 
     return f"{count} {_CHOICE.sub(choose, phrase)}"
+
+
+def listed(things: Sequence[str]) -> str:
+    """Join one or more things, as in `a, b and c`."""
+    *others, last = things
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def money(amount: float, currency: str) -> str:

@@ -4,14 +4,15 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from fleetkeeper.common.durations import format_time, readable_time
 from fleetkeeper.common.wording import counted
 from fleetkeeper.config import Pool
-from fleetkeeper.control.store.fleet import Fleet, Override
+from fleetkeeper.control.store.fleet import Fleet, Override, PauseNote
 from fleetkeeper.core.status import Intervention, PoolStatus, SetStatus, StandingOrder
 
 _WHILE_PAUSED = "Nothing is created, reimaged or deleted."
 _ORDERS = {
-    "hold": "node[s] [is|are] held",
+    "hold": "node[s] [is|are] held for inspection",
     "drain": "node[s] [is|are] drained or draining",
     "reimage": "node[s] [is|are] to be reimaged",
     "remove": "node[s] [is|are] to be deleted",
@@ -24,14 +25,12 @@ def in_force(fleet: Fleet, name: str, sets: Iterable[SetStatus], now: float) -> 
     override = fleet.override_of(name)
     found = []
     if fleet.record.paused:
-        text = f"Every pool is paused. {_WHILE_PAUSED}"
-        found.append(Intervention(kind="pause", text=text, undo="fleetkeeper resume --all"))
+        found.append(_pause("Every pool is paused", fleet.record.pause_note, "fleetkeeper resume --all"))
     if override.detached:
-        text = f"The pool is detached, so it may be removed with its VMs left running. {_WHILE_PAUSED}"
-        found.append(Intervention(kind="pause", text=text, undo=f"fleetkeeper resume {name}"))
+        detached = _pause("The pool is detached", override.pause_note, f"fleetkeeper resume {name}")
+        found.append(replace(detached, text=f"{detached.text} It may be removed with its VMs left running."))
     elif override.paused:
-        text = f"The pool is paused. {_WHILE_PAUSED}"
-        found.append(Intervention(kind="pause", text=text, undo=f"fleetkeeper resume {name}"))
+        found.append(_pause("The pool is paused", override.pause_note, f"fleetkeeper resume {name}"))
     if now < override.until:
         found.append(_override(name, override))
     found += _drains(name, fleet.config.pools[name], override)
@@ -52,6 +51,19 @@ def with_pause_explained(pool: PoolStatus) -> PoolStatus:
     return replace(pool, reason=reason, why=tuple(entry for entry in pool.why if entry.code != "observe"))
 
 
+def _pause(state: str, note: PauseNote | None, undo: str) -> Intervention:
+    """A pause that a restore or an earlier release made has no note."""
+    if note is None:
+        return Intervention(kind="pause", text=f"{state}. {_WHILE_PAUSED}", undo=undo)
+    who = f", by {note.by}" if note.by else ""
+    why = f"Reason: {note.reason.rstrip('.')}." if note.reason else "No reason was given."
+    text = f"{state} since {readable_time(note.at)}{who}. {why} {_WHILE_PAUSED}"
+    since = format_time(note.at)
+    return Intervention(
+        kind="pause", text=text, undo=undo, by=note.by, reason=note.reason or None, since=since
+    )
+
+
 def _override(pool: str, override: Override) -> Intervention:
     view = override.view()
     undo = f"fleetkeeper override {pool} --clear"
@@ -60,12 +72,12 @@ def _override(pool: str, override: Override) -> Intervention:
 
 def _drains(name: str, pool: Pool, override: Override) -> list[Intervention]:
     if override.draining:
-        text = "The pool is being drained to nothing."
+        text = "The pool is being drained: each VM is deleted when its work ends."
         return [Intervention(kind="draining", text=text, undo=f"fleetkeeper drain {name} --cancel")]
     return [
         Intervention(
             kind="draining",
-            text=f"{entry.label} is being drained to nothing.",
+            text=f"{entry.label} is being drained: each VM is deleted when its work ends.",
             undo=f"fleetkeeper drain {name} --scale-set {entry.label} --cancel",
         )
         for entry in pool.scale_sets

@@ -10,7 +10,7 @@ from fleetkeeper.control.checkin import tokens
 from fleetkeeper.control.operator import audit
 from fleetkeeper.control.ports import Conflict, Write
 from fleetkeeper.control.reconcile.node_rows import clear_marks
-from fleetkeeper.control.store import history, rows, storage
+from fleetkeeper.control.store import history, rows, storage, timeline
 from fleetkeeper.control.store.lease import LeaseHeld, leased
 from fleetkeeper.control.store.nodes import prune_index
 from fleetkeeper.control.wake import wake
@@ -21,7 +21,9 @@ async def purge(app: App) -> None:
     for name in (*fleet.pools, *fleet.record.retired):
         # If a pass or another writer gets in the way, the rest is left for the next purge.
         with suppress(LeaseHeld, Conflict):
-            await history.forget_before(app, name, app.now() - fleet.config.history_retention)
+            kept_since = app.now() - fleet.config.history_retention
+            await history.forget_before(app, name, kept_since)
+            await timeline.forget_before(app, name, kept_since)
             async with leased(app, name) as lease:
                 await clear_marks(app, lease, name)
                 await prune_index(app, name)

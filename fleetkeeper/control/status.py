@@ -15,9 +15,10 @@ from fleetkeeper.control.store.fleet import Fleet
 from fleetkeeper.control.store.ticks import last_tick
 from fleetkeeper.core.condition import assessed
 from fleetkeeper.core.status import ModelRange, PoolStatus, Sample, SetStatus, Status
+from fleetkeeper.core.verdict import verdict_on
 
 SAMPLE_EVERY = 60.0
-_SAMPLES_KEPT = 360
+SAMPLES_KEPT = 360
 
 
 class Samples(Struct, frozen=True):
@@ -32,22 +33,33 @@ class _RawSamples(Struct, frozen=True):
 
 async def status(app: App) -> Status:
     fleet = await app.fleet.read()
-    pools = await asyncio.gather(*(_pool_status(app, fleet, name) for name in fleet.pools))
+    found = await asyncio.gather(*(_pool_status(app, fleet, name) for name in fleet.pools))
+    pools = dict(zip(fleet.pools, found, strict=True))
     states = {key: stored.value for key, stored in (await quotas.load_quotas(app)).items()}
     return Status(
         now=format_time(app.now()),
-        pools=dict(zip(fleet.pools, pools, strict=True)),
+        pools=pools,
         quotas=quotas.describe(states),
         version=__version__,
         last_tick_at=await last_tick(app),
+        verdict=verdict_on(pools),
     )
 
 
+async def pool_status(app: App, pool: str) -> PoolStatus:
+    fleet = await app.fleet.read()
+    return await _pool_status(app, fleet, fleet.find(pool)[0])
+
+
 async def _pool_status(app: App, fleet: Fleet, name: str) -> PoolStatus:
-    """Return the status that the pool's last pass left, with today's configuration and overrides on top."""
-    pool = fleet.config.pools[name]
     last = await storage.recall(app.tables, *rows.status(name), PoolStatus)
-    last = last or PoolStatus(mode="", demand="", reason="The first pass has not ended yet.")
+    last = last or PoolStatus(mode="", demand="", reason="Fleetkeeper has not checked this pool yet.")
+    return assessed(as_configured(last, fleet, name, app.now()), app.now(), name)
+
+
+def as_configured(last: PoolStatus, fleet: Fleet, name: str, now: float) -> PoolStatus:
+    """Return the status that a pass left, with the present configuration and overrides on top."""
+    pool = fleet.config.pools[name]
     by_id = {entry.id.lower(): entry for entry in last.scale_sets.values()}
     sets = {
         entry.label: by_id.get(entry.id.lower())
@@ -60,9 +72,13 @@ async def _pool_status(app: App, fleet: Fleet, name: str) -> PoolStatus:
         demand=pool.demand.type,
         paused=fleet.is_paused(name),
         scale_sets=sets,
-        in_force=in_force(fleet, name, sets.values(), app.now()),
+        in_force=in_force(fleet, name, sets.values(), now),
     )
-    return assessed(with_pause_explained(current), app.now())
+    return with_pause_explained(current)
+
+
+def sample_of(status: PoolStatus, at: float) -> Sample:
+    return Sample(int(at), status.wanted, status.ready, status.busy, status.waiting)
 
 
 async def samples(app: App, pool: str) -> list[Sample]:
@@ -73,7 +89,6 @@ async def samples(app: App, pool: str) -> list[Sample]:
 
 async def sample_write(app: App, pool: str, now: float, last: PoolStatus) -> Write:
     """Return the write that adds a sample of this status to the pool's samples."""
-    sample = Sample(int(now), last.wanted, last.ready, last.busy, last.waiting)
     old = await storage.recall(app.tables, *rows.samples(pool), _RawSamples)
-    kept = (*(old.samples if old else ()), Raw(json.encode(sample)))[-_SAMPLES_KEPT:]
+    kept = (*(old.samples if old else ()), Raw(json.encode(sample_of(last, now))))[-SAMPLES_KEPT:]
     return Write(rows.SAMPLES, storage.encode(_RawSamples(kept)), ANY)

@@ -8,6 +8,9 @@ from msgspec import Struct
 _ROUNDING = 1e-6
 _UNSTATED_OFFER = 1.0
 """A node has one of any named thing that its offer leaves out, such as the port 8080."""
+_PORT = "port:"
+_BOOKKEEPING = ("x ", "anti-affinity:", "distinct:", "node")
+"""How the names begin of the counts that stand for a share of a node's pods, or for keeping work apart."""
 
 
 class Resources(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -46,8 +49,17 @@ class Resources(Struct, frozen=True, omit_defaults=True, gc=False):
                 most = min(most, dict(self.counts).get(name, _UNSTATED_OFFER) / amount)
         return most if most == math.inf else max(0, int(most + _ROUNDING))
 
-    def describe(self) -> str:
-        parts = [f"{self.cpus:g} CPUs", f"{self.memory_gb:g} GB"]
-        parts += [f"{self.gpus:g} GPUs"] if self.gpus else []
-        parts += [f"{amount:g} {name}" for name, amount in self.counts]
-        return f"{', '.join(parts[:-1])} and {parts[-1]}"
+    def in_words(self) -> list[str]:
+        """Return a phrase for each thing that a person asked for, without the planner's own bookkeeping."""
+        amounts = {"CPUs": self.cpus, "GB of memory": self.memory_gb, "GPUs": self.gpus}
+        phrases = [f"{_figure(amount)} {unit}" for unit, amount in amounts.items() if amount]
+        for name, amount in self.counts:
+            if name.startswith(_PORT):
+                phrases.append(f"port {name.removeprefix(_PORT)}")
+            elif not name.startswith(_BOOKKEEPING):
+                phrases.append(f"{_figure(amount)} of {name}")
+        return phrases
+
+
+def _figure(amount: float) -> str:
+    return f"{amount:,.3f}".rstrip("0").rstrip(".")

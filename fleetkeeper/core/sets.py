@@ -174,6 +174,8 @@ class PoolState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     look_at: float | None = None
     """When the last pass wanted the next one, which may be later than `wake_at`."""
     sampled_at: float = 0
+    timeline_digest: str = ""
+    """A digest of the status that the pool's timeline ends with, so that an unchanged one costs no read."""
     recorded: tuple[str, ...] = ()
     """A key for each alert and dry-run decision that still applies, so that each is recorded only once."""
     lapsed: dict[str, float] = {}

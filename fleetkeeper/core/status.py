@@ -109,6 +109,10 @@ class Explanation(Struct, frozen=True, kw_only=True):
     """This is `critical` or `warning` for a warning, and None for a note on something routine."""
     needs_person: bool = False
     """Whether the trouble lasts until a person acts."""
+    failure: FailureKind | None = None
+    """The kind of the error that Azure gave, if one is the cause."""
+    ceiling: int | None = None
+    """The `max_nodes` that has been reached, if one is the cause."""
 
 
 class Sample(Struct, frozen=True, array_like=True):
@@ -200,7 +204,7 @@ class PoolStatus(Struct, frozen=True, kw_only=True):
     """How many VMs have been evicted since the pool was first configured."""
     hourly_cost: float | None = None
     currency: str = "USD"
-    """The currency of the pool's costs, and of its scale sets' costs."""
+    """The currency of the pool's costs. This is empty if prices were typed with no currency named."""
     reason: str = ""
     """One plain sentence on why work waits, or that none does."""
     next_try: str | None = None
@@ -228,10 +232,12 @@ class QuotaStatus(Struct, frozen=True, kw_only=True):
     limit: int
     used: int
     unit: str
-    """The unit is `vcpus`, or `nodes` for a limit that was found by trial."""
+    """The unit is `vcpus` or `addresses`, or `nodes` for a limit that was found by trial."""
     next_probe: str | None = None
+    title: str = ""
+    """The name that Azure's portal uses, followed by `name`."""
     guessed: bool = False
-    """Azure gave no figures, so `limit` is only as many nodes as it has allowed so far."""
+    """Azure gave no figures for this limit, so `limit` is only as much as Azure has allowed so far."""
 
 
 class FleetTotals(Struct, frozen=True, kw_only=True):
@@ -277,6 +283,8 @@ class Status(Struct, frozen=True, kw_only=True):
     version: str = ""
     last_tick_at: str | None = None
     """When the timer last ran to its end, or None before the first time."""
+    history_since: str | None = None
+    """The earliest time that `history_retention` still covers."""
     verdict: Verdict = Verdict()
     limited_to: tuple[str, ...] | None = None
     """The only pools that the caller may see, or None if the caller may see them all."""

@@ -88,6 +88,8 @@ class NodeView(Struct, frozen=True, kw_only=True):
     instance_id: str
     scale_set: str
     phase: Phase
+    state: str = ""
+    """The phase, the reason and the order in a reader's words, such as `held by an operator`."""
     reason: Reason | None
     order: Order | None
     model: int | None
@@ -113,6 +115,10 @@ class NodeDetail(Struct, frozen=True, kw_only=True):
 
 class History(Struct, frozen=True):
     decisions: list[Decision]
+    more: bool = False
+    """Whether the limit left earlier decisions out."""
+    note: str | None = None
+    """A sentence for the reader, if the span began before the history does."""
 
 
 class Audit(Struct, frozen=True):

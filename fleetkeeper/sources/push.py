@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from fleetkeeper.common.durations import format_duration
+from fleetkeeper.common.durations import readable_time
 from fleetkeeper.common.errors import StateConflict
 from fleetkeeper.config import Pool
 from fleetkeeper.config.demand import PushDemand
@@ -98,9 +98,9 @@ class PushSource:
             self._app.now(),
         )
         if last is None:
-            return Demand(problem="No demand has been pushed yet")
+            return Demand(problem="Nothing has reported the number of waiting jobs yet")
         if _is_out_of_date(last, self._pool, now):
-            return Demand(problem=f"No demand has been pushed for {format_duration(now - last.at)}")
+            return Demand(problem=f"Waiting jobs were last reported at {readable_time(last.at)}")
         return last.demand
 
 

@@ -11,6 +11,9 @@ from tests.support.team import JOB, two_pools
 from tests.support.waiting import eventually
 
 BEYOND_SCHEMA = [
+    "status",
+    "history",
+    "pool_samples",
     "put_config",
     "restore_backup",
     "override",

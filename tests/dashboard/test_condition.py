@@ -26,7 +26,7 @@ def error(retry_in):
         (status("max_nodes", "remark_3"), "ok", "Steady"),
         (status(waiting=2), "changing", "Work waiting"),
         (status(ready=4, upcoming=6), "changing", "Growing"),
-        (status("rollout", spot={"stale": 3}), "changing", "Old models"),
+        (status("rollout", spot={"stale": 3}), "changing", "Old image"),
         (status(updated_at=None), "passive", "Starting"),
         (status("observe", mode="observe", short=4), "passive", "Observing"),
         (status(paused=True), "passive", "Paused"),

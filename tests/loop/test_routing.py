@@ -63,7 +63,7 @@ async def test_four_jobs_that_fit_three_pools_get_four_vms(world, monkeypatch, k
     await world.run_for(55)
     status = (await world.status()).pools
     assert [status[name].waiting for name in "abc"] == [4, 0, 0]
-    assert "4 items of work that fit this pool are left to a" in " ".join(w.text for w in status["b"].why)
+    assert "4 jobs that fit this pool are left to a" in " ".join(w.text for w in status["b"].why)
     await pools.until_working(4, within=300)
     await world.run_for(300)
     assert pools.vms == [4, 0, 0]

@@ -30,7 +30,7 @@ async def test_work_that_fits_no_size_buys_nothing_and_is_reported(world):
     story = await Story(world, world.add_set("linux")).begin()
     story.ci.submit(3, cpus=64)
     await story.at(120)
-    assert story.writes() == [] and "3 items fit no size" in (await story.status()).reason
+    assert story.writes() == [] and "3 jobs fit no VM size" in (await story.status()).reason
 
 
 @pytest.mark.parametrize("switches", [Switches(subscription_reads=False)])
@@ -183,7 +183,7 @@ async def test_a_source_that_goes_quiet_holds_the_size_and_says_so(world):
     await story.at(1)
     story.ci.follow(checks_in=True, pushes=False)
     await story.at(2400)
-    assert scale_set.capacity == 3 and "No demand has been pushed for" in (await story.status()).reason
+    assert scale_set.capacity == 3 and "jobs were last reported at" in (await story.status()).reason
 
 
 @simulated

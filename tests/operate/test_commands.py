@@ -99,8 +99,10 @@ async def test_views_come_as_text_and_as_json_and_call_azure_for_nothing(cloud, 
     assert await terminal.json("nodes fuzz --phase lost") == {"fuzz": []}
     assert "presumed busy" in await terminal.out("why LINUX_0")
     assert (await terminal.json("why ci/linux_0"))["node"]["stale"]
-    assert "on an old model" in await terminal.out("why ci")
-    assert "Already stale when first seen: 1 node" in await terminal.out(f"models {cloud.sets[0].id}")
+    assert "on an old image" in await terminal.out("why ci")
+    assert "Already on an old image when first seen: 1 node" in await terminal.out(
+        f"models {cloud.sets[0].id}"
+    )
     assert (await terminal.json("models ci/linux"))["in_use"] == {"at_least": 2, "at_most": 2}
     assert len((await terminal.json("history -n 1"))["decisions"]) == 1
     assert await terminal.json("quota") == {"quotas": []}

@@ -114,7 +114,7 @@ async def test_a_halted_rollout_shows_on_its_model_and_on_the_nodes_that_it_spar
     await world.run_for(900)
     seen = await models.models(world.app, "ci", "linux")
     assert (seen.halted, seen.models[0].bad, seen.models[1].nodes) == (True, True, 9)
-    assert "the latest model is bad" in await why(world, linux.stale[0])
+    assert "the new image does not start" in await why(world, linux.stale[0])
 
 
 @simulated

@@ -8,6 +8,7 @@ from fleetkeeper.control.operator.lookup import find_set
 from fleetkeeper.control.store.nodes import list_nodes
 from fleetkeeper.control.store.sets import list_sets
 from fleetkeeper.control.wake import wake
+from fleetkeeper.core.model_changes import HIDDEN_CHANGE
 from fleetkeeper.core.model_history import MODEL_LIMIT, Model, model_range
 from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.sets import SetState
@@ -59,7 +60,7 @@ def _view(model: Model, nodes: list[Node], latest: bool) -> ModelView:
     if model.more_changes:
         changes.append(f"and {model.more_changes} more")
     if model.inferred:
-        changes.append("a value that Azure does not show: customData, a password or a protected setting")
+        changes.append(HIDDEN_CHANGE)
     return ModelView(
         id=model.id,
         latest=latest,

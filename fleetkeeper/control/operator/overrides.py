@@ -10,7 +10,7 @@ from fleetkeeper.control.app import App
 from fleetkeeper.control.operator.audit import NOBODY, Author
 from fleetkeeper.control.operator.lookup import find_set
 from fleetkeeper.control.operator.record import record_and_wake
-from fleetkeeper.control.store.fleet import Fleet, FleetRecord, Override
+from fleetkeeper.control.store.fleet import Fleet, FleetRecord, Override, PauseNote
 from fleetkeeper.formats.views import Done, OverrideRequest, Overrides
 
 _MAX_OVERRIDE_SECONDS = 30 * 86400.0
@@ -19,14 +19,19 @@ _WHILE_PAUSED = "Nothing new is created, reimaged or deleted; operations already
 
 async def pause(app: App, pool: str | None, by: Author = NOBODY) -> Done:
     """Pause one pool, or with None every pool, including those that are added later."""
+    note = pause_note(app, by)
     if pool is None:
-        fleet = await app.fleet.change(lambda record: replace(record, paused=True))
+        fleet = await app.fleet.change(lambda record: replace(record, paused=True, pause_note=note))
         await record_and_wake(app, by, fleet.pools, "pause", "An operator paused every pool.")
         return Done(f"Paused every pool. {_WHILE_PAUSED}")
     name, _ = (await app.fleet.read()).find(pool)
-    await change_overrides(app, [name], lambda old: replace(old, paused=True))
+    await change_overrides(app, [name], lambda old: replace(old, paused=True, pause_note=note))
     await record_and_wake(app, by, [name], "pause", "An operator paused the pool.")
     return Done(f"Paused {name}. {_WHILE_PAUSED}")
+
+
+def pause_note(app: App, by: Author) -> PauseNote:
+    return PauseNote(app.now(), by.name, by.reason)
 
 
 async def resume(app: App, pool: str | None, by: Author = NOBODY) -> Done:
@@ -39,14 +44,16 @@ async def resume(app: App, pool: str | None, by: Author = NOBODY) -> Done:
         raise StateConflict(
             f"Every pool is paused, so {name} cannot resume alone: `fleetkeeper resume --all`."
         )
-    await change_overrides(app, [name], lambda old: replace(old, paused=False, detached=False))
+    await change_overrides(
+        app, [name], lambda old: replace(old, paused=False, pause_note=None, detached=False)
+    )
     await record_and_wake(app, by, [name], "resume", "An operator resumed the pool.")
     return Done(f"Resumed {name}.")
 
 
 async def _resume_all(app: App, by: Author) -> Done:
     """A pool that was paused by name stays paused until it is resumed by name."""
-    fleet = await app.fleet.change(lambda record: replace(record, paused=False))
+    fleet = await app.fleet.change(lambda record: replace(record, paused=False, pause_note=None))
     still_paused = [name for name in fleet.pools if fleet.is_paused(name)]
     resumed = [name for name in fleet.pools if name not in still_paused]
     await record_and_wake(app, by, resumed, "resume", "An operator lifted the pause on every pool.")

@@ -13,10 +13,10 @@ from fleetkeeper.control.concurrency import together
 from fleetkeeper.control.operator.audit import NOBODY, Author
 from fleetkeeper.control.operator.leases import holding_leases
 from fleetkeeper.control.operator.lookup import find_set
-from fleetkeeper.control.operator.overrides import change_overrides
+from fleetkeeper.control.operator.overrides import change_overrides, pause_note
 from fleetkeeper.control.operator.record import record_and_wake
 from fleetkeeper.control.operator.safeguards import obstacles_to_removal
-from fleetkeeper.control.store.fleet import Override
+from fleetkeeper.control.store.fleet import Override, PauseNote
 from fleetkeeper.formats.views import Done, Removal
 
 
@@ -72,7 +72,7 @@ async def detach(app: App, pool: str | None, by: Author = NOBODY) -> Done:
     names = list(fleet.pools) if pool is None else [fleet.find(pool)[0]]
     # A pass that began earlier could otherwise close a worker after the pool was reported ready to go.
     async with holding_leases(app, names):
-        await change_overrides(app, names, _detached)
+        await change_overrides(app, names, lambda old: _detached(old, pause_note(app, by)))
     await record_and_wake(app, by, names, "detach", "An operator detached the pool, to keep its VMs.")
     subject = "every pool" if pool is None else names[0]
     return Done(f"Detached {subject}. Closed workers are being reopened, and the VMs are yours to manage.")
@@ -94,9 +94,9 @@ async def readiness(app: App, pool: str | None, scale_set: str | None = None) ->
     return Removal(ready=not obstacles, obstacles=obstacles)
 
 
-def _detached(override: Override) -> Override:
+def _detached(override: Override, note: PauseNote) -> Override:
     """The operator now wants to keep the VMs, so a later resume must not go on draining them."""
-    return replace(override.without_drains(), paused=True, detached=True)
+    return replace(override.without_drains(), paused=True, pause_note=note, detached=True)
 
 
 def _why_vms_cannot_be_deleted(pool: Pool) -> str | None:

@@ -23,10 +23,19 @@ _COPY = "copy"
 """The key of a second row with the same content. Both are written together, so one can mend the other."""
 
 
+class PauseNote(Struct, frozen=True):
+    """When a pause began, who asked for it, and the reason that they gave."""
+
+    at: float
+    by: str | None = None
+    reason: str = ""
+
+
 class Override(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """What operators have put in force on one pool, on top of its configuration."""
 
     paused: bool = False
+    pause_note: PauseNote | None = None
     detached: bool = False
     """The pause is a hand-over: the pool may be removed with its VMs left running."""
     draining: bool = False
@@ -61,6 +70,7 @@ class FleetRecord(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The configuration as normalised JSON."""
     revision: int = 0
     paused: bool = False
+    pause_note: PauseNote | None = None
     overrides: dict[str, Override] = {}
     retired: tuple[str, ...] = ()
     """Pools that were taken out of the configuration, and whose rows have yet to be purged."""

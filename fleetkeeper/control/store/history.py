@@ -1,10 +1,12 @@
 """The record of decisions. Its rows are in the pool's partition, so each is stored with what it decided."""
 
+import asyncio
 import logging
 from collections.abc import Sequence
 
 import msgspec
 
+from fleetkeeper.common.durations import format_time
 from fleetkeeper.control.app import App
 from fleetkeeper.control.ports import ANY, MAX_TRANSACTION, Row, Write
 from fleetkeeper.control.store import rows, storage
@@ -15,6 +17,8 @@ WHOLE_FLEET = "*"
 AUDIT = "*audit"
 """The partition that holds a copy of every entry that a caller caused."""
 _END_OF_TIME = 10**14
+_STORED_WITHIN = 60.0
+"""A decision is stored within this many seconds of being made. Its row's key has the time of storing."""
 
 log = logging.getLogger("fleetkeeper")
 
@@ -28,9 +32,13 @@ def log_line(event: str, **fields: object) -> None:
         log.info("%s", msgspec.json.encode({"event": event, **fields}).decode())
 
 
-def _key(moment: float) -> str:
+def key_at(prefix: str, moment: float) -> str:
     """Keys count down, so that the newest rows are read first."""
-    return f"{rows.HISTORY}{_END_OF_TIME - int(moment * 1000):014d}"
+    return f"{prefix}{_END_OF_TIME - int(moment * 1000):014d}"
+
+
+def _key(moment: float) -> str:
+    return key_at(rows.HISTORY, moment)
 
 
 def writes(app: App, decisions: Sequence[Decision], sequence: int = 0) -> list[Write]:
@@ -77,6 +85,17 @@ async def read(app: App, pool: str, limit: int) -> list[Decision]:
     return _newest_first(pool, found)[:limit]
 
 
+async def between(app: App, pool: str, start: float, end: float, limit: int) -> list[Decision]:
+    """Return the latest decisions that were made from `start` to `end`, newest first."""
+    first, last = format_time(start), format_time(end)
+    stored_by_end = _key(int(end) + 0.999)
+    late, in_time = await asyncio.gather(
+        app.tables.query(*rows.of_pool(pool), _key(end + _STORED_WITHIN), stored_by_end),
+        app.tables.query(*rows.of_pool(pool), stored_by_end, _key(int(start) - 0.001), limit),
+    )
+    return [each for each in _newest_first(pool, [*late, *in_time]) if first <= each.at <= last][:limit]
+
+
 async def read_audit(app: App, start: str | None, limit: int) -> tuple[list[Decision], str | None]:
     """Return a page of the audit trail, newest first, and the `start` of the next page if there is one."""
     found = await app.tables.query(storage.POOLS, AUDIT, rows.HISTORY + (start or ""), limit=limit + 1)
@@ -103,6 +122,11 @@ def _newest_first(pool: str, found: list[Row]) -> list[Decision]:
 
 
 async def forget_before(app: App, pool: str, moment: float) -> None:
-    _, end = storage.prefix(rows.HISTORY)
-    while old := await app.tables.query(*rows.of_pool(pool), _key(moment), end, MAX_TRANSACTION):
+    await forget_from_key(app, pool, rows.HISTORY, _key(moment))
+
+
+async def forget_from_key(app: App, pool: str, prefix: str, key: str) -> None:
+    """Delete the row with this key, and all older rows with this prefix."""
+    _, end = storage.prefix(prefix)
+    while old := await app.tables.query(*rows.of_pool(pool), key, end, MAX_TRANSACTION):
         await app.tables.write(*rows.of_pool(pool), [Write(row.key, None, ANY) for row in old])

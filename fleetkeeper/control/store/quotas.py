@@ -9,7 +9,8 @@ from fleetkeeper.control.ports import Write
 from fleetkeeper.control.store import storage
 from fleetkeeper.control.store.storage import Stored
 from fleetkeeper.control.wake import wake
-from fleetkeeper.core.quota import QuotaState, key_of, place_key
+from fleetkeeper.core.nouns import quota_title
+from fleetkeeper.core.quota import QuotaState, key_of, place_key, unit_of
 from fleetkeeper.core.status import QuotaStatus
 
 _PARTITION = "quotas"
@@ -75,10 +76,12 @@ def describe(states: dict[str, QuotaState]) -> list[QuotaStatus]:
             subscription=place.partition("|")[0],
             region=place.partition("|")[2],
             name=quota.name,
+            title=quota_title(quota.name),
             limit=quota.limit,
             used=state.used(key),
-            unit="nodes" if quota.step else "vcpus",
+            unit="nodes" if quota.step else unit_of(quota.name).lower(),
             next_probe=format_time(quota.probe_at) if _holds_work_up(state, key) else None,
+            guessed=quota.is_guess,
         )
         for place, state in states.items()
         for key, quota in state.quotas.items()

@@ -27,6 +27,7 @@ CHANGED = "u|"
 """The prefix of a mark on a node that was written without the lease. See `reconcile.node_rows`."""
 PUSHED = "w|demand"
 HISTORY = "x|"
+TIMELINE = "y|"
 SAMPLES = "z|samples"
 STATUS = "z|status"
 

@@ -10,6 +10,7 @@ from fleetkeeper.core import model_history
 from fleetkeeper.core.cloud import Failure, ScaleSet, Vm
 from fleetkeeper.core.intents import Intent
 from fleetkeeper.core.ledger import Books, Ledger
+from fleetkeeper.core.model_changes import HIDDEN_CHANGE, summary_of
 from fleetkeeper.core.model_history import Model
 from fleetkeeper.core.models import is_named, record_models
 from fleetkeeper.core.node.lifecycle import Booted, CreationFailed, MayBeOpen, Unpark, apply
@@ -151,5 +152,4 @@ def _is_down(node: Node) -> bool:
 
 
 def _describe(model: Model) -> str:
-    paths = ", ".join(change.path for change in model.changes[:5]) or "a value that Azure does not show"
-    return f"Model {model.id} changed {paths}."
+    return f"The image or its settings changed (model {model.id}): {summary_of(model) or HIDDEN_CHANGE}."

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from fleetkeeper.common.wording import counted
+from fleetkeeper.common.wording import counted, listed
 from fleetkeeper.config.demand import TargetDemand
 from fleetkeeper.config.pushed import WAY_OUT, takes_busy_vms_for_free
 from fleetkeeper.core.demand import Work
+from fleetkeeper.core.nouns import work_phrase
 from fleetkeeper.core.plan.evictions import work_about_to_be_lost
 from fleetkeeper.core.plan.proposals import Why
 from fleetkeeper.core.plan.supply import Supply
@@ -45,18 +46,27 @@ def needs_of(view: PoolView, supply: Supply, spare_nodes: int) -> Needs:
 def _explain(view: PoolView, work: list[Work], unfit: list[Work]) -> list[Why]:
     why, offerings = [], view.offerings.values()
     if takes_busy_vms_for_free(view.pool):
-        text = "Pushed demand counts only waiting work, and no node reports, so a busy VM counts as free."
-        why.append(Why("busy_counts_as_free", text, help=f"To size the pool rightly, {WAY_OUT}."))
+        text = "Only waiting jobs are reported, and no node checks in, so a busy VM counts as free."
+        why.append(Why("busy_counts_as_free", text, help=f"To size the pool correctly, {WAY_OUT}."))
     has_shaped_work = any(item.needs and item.needs.cpus for item in work)
     for offering in offerings:
         if has_shaped_work and offering.scale_set.readable and not offering.size.cpus:
             text = (
-                f"The vCPUs of {offering.label}'s size are unknown, so work with a shape is not placed on it."
+                f"The VM size of {offering.label} is unknown, so it is not used for work that asks for CPUs."
             )
-            help = "Set cpus and memory_gb on the scale set, or let the app read the SKU API."
-            why.append(Why("unknown_size", text, offering.scale_set, help=help))
+            why.append(Why("unknown_size", text, offering.scale_set))
     if unfit and all(offering.size.cpus for offering in offerings):
-        shape = f"{(unfit[0].needs or Resources()).describe()} {unfit[0].architecture}".strip()
-        text = counted(sum(item.count for item in unfit), f"item[s] [fits|fit] no size in the pool: {shape}.")
-        why.append(Why("unfit", text, help="Add a scale set that suits them, or ask for less."))
+        shape = _describe(unfit[0])
+        fit_nothing = work_phrase(view.pool.demand.type, "[fits|fit] no VM size in the pool.")
+        text = counted(sum(item.count for item in unfit), fit_nothing)
+        why.append(Why("unfit", f"{text} The first asks for {shape}."))
     return why
+
+
+def _describe(work: Work) -> str:
+    wishes = work.needs.in_words() if work.needs else []
+    if work.architecture:
+        wishes.append(f"an {work.architecture} VM")
+    if work.regular_only:
+        wishes.append("a VM that is not spot")
+    return listed(wishes or ["a kind of node that the pool does not have"])

@@ -12,9 +12,11 @@ from fleetkeeper.core.intents import ActOnVms, Call, Intent, Kind, Launch, Trim,
 from fleetkeeper.core.node.blockers import ready_for
 from fleetkeeper.core.node.lifecycle import released
 from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.nouns import DONE
 from fleetkeeper.core.plan.delays import launch_delay, start_delay
 from fleetkeeper.core.plan.proposals import Proposals, Why
 from fleetkeeper.core.plan.sizing import Sizing
+from fleetkeeper.core.plan.troubles import quoted
 from fleetkeeper.core.plan.view import OfferingPlan, PoolView, SetPlan
 from fleetkeeper.core.reasons import RULES, Action, action_for
 from fleetkeeper.core.sets import SetState
@@ -24,9 +26,9 @@ from fleetkeeper.core.status import Decision
 _MOST_COUNTED_OUT = 500
 _TURNS: tuple[Action, ...] = ("remove", "reimage", "park")
 _WHY_LAUNCHED = {
-    "dearer_set": "It is cheaper than the set that these nodes are on now.",
+    "dearer_set": "They replace nodes that cost more.",
     "max_age": "They replace nodes that are older than max_age.",
-    "cannot_upgrade": "They replace nodes on an old model, which the set cannot upgrade.",
+    "cannot_upgrade": "They replace nodes on an old image, which Azure cannot update in place.",
 }
 
 AnIntent = TypeVar("AnIntent", Launch, ActOnVms, Trim)
@@ -136,9 +138,9 @@ class _SetDispatcher:
             nodes, estimate = self._set.nodes, self._set.estimate
             count = estimate.abandoned or estimate.leftovers
             trim = self._intent(Trim, count=count, nodes=tuple(node.id for node in nodes))
-            reason = f"Its capacity has stood {count} above its VMs for a minute."
+            reason = f"For a minute, Azure has counted {counted(count, 'VM[s] that [does|do] not exist')}."
             if estimate.leftovers:
-                reason = counted(count, "card[s], [address|addresses] or disk[s] [has|have] no VM any more.")
+                reason = counted(count, "network card[s], [address|addresses] or disk[s] outlived a VM.")
             self._add(self._with_notes(trim), reason, count=count)
 
     def _may_send(self, kind: Kind) -> bool:
@@ -192,17 +194,16 @@ class _SetDispatcher:
         scale_set = self._set
         waiting = counted(count, f"node[s] of {scale_set.label} [waits|wait]")
         if action not in scale_set.traits.batch_sizes:
-            text = f"{waiting} for a {action}, which the set does not take."
-            self._explain(
-                Why("cannot_upgrade", text, scale_set, help="Have whoever sizes the set replace them.")
-            )
+            text = f"{waiting} to be {DONE[action]}, which Azure cannot do to these VMs."
+            self._explain(Why("cannot_upgrade", text, scale_set))
             return True
         is_futile = action == "remove" and scale_set.would_refuse_deletes
         backoff = self._state.backoffs[action] if is_futile else self._state.backoff(self._view.now, action)
         if backoff is None:
             return False
-        text = f"{waiting} after a failed {action} ({backoff.failure.code})."
-        self._explain(Why(f"{action}_backoff", text, scale_set, None if is_futile else backoff.retry_at))
+        text = f"{waiting} to be {DONE[action]}. The last try failed {quoted(backoff.failure)}."
+        next_try = None if is_futile else backoff.retry_at
+        self._explain(Why(f"{action}_backoff", text, scale_set, next_try, failure=backoff.failure.kind))
         return True
 
     def _next_call(self, action: Action, nodes: list[Node]) -> tuple[Call, list[Node]]:
@@ -270,4 +271,6 @@ def _reasons_of(nodes: list[Node]) -> str:
     reasons = Counter(node.closing.reason for node in nodes if node.closing)
     if len(reasons) == 1:
         return RULES[next(iter(reasons))].sentence
-    return " ".join(f"{count}: {RULES[reason].sentence}" for reason, count in reasons.most_common())
+    return " ".join(
+        f"{counted(count, 'node[s]')}: {RULES[reason].sentence}" for reason, count in reasons.most_common()
+    )

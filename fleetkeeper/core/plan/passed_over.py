@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fleetkeeper.common.wording import counted
 from fleetkeeper.core.demand import Work
 from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.nouns import work_phrase
 from fleetkeeper.core.plan.packing import Backlog
 from fleetkeeper.core.plan.proposals import Why
 from fleetkeeper.core.plan.supply import Supply, room_on
@@ -63,13 +64,13 @@ def judge(view: PoolView, supply: Supply, work: list[Work]) -> Verdict:
     if not items:
         return Verdict(PassedOver(rooms, since, gave_up_at))
     since = since or now
-    text = counted(items, "item[s] of work [waits|wait] beside room that [it seems|they seem] to fit.")
+    unplaced = work_phrase(view.pool.demand.type, "[is|are] waiting although some nodes seem to have room.")
+    text = counted(items, unplaced)
     if gave_up_at or any(node.born_at >= since and node.idle for node in refused):
-        help = "Ask the scheduler why the work waits, and give the pool's nodes what it asks for."
-        why = Why("passed_over", f"{text} A new node was passed over too, so no more are bought.", help=help)
+        why = Why("passed_over", f"{text} A new node was passed over too, so no more are added.")
         return Verdict(PassedOver(rooms, since, gave_up_at or now), (why,))
     new_nodes_at_work = sum(node.born_at >= since and not node.idle for node in ready)
-    why = Why("passed_over", f"{text} The scheduler will not use it, so nodes are added.")
+    why = Why("passed_over", f"{text} The scheduler will not use that room, so nodes are added.")
     return Verdict(
         memory=PassedOver(rooms, since),
         why=(why,),

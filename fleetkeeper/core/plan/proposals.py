@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from fleetkeeper.core.cloud import FailureKind
 from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.plan.view import SetPlan
 from fleetkeeper.core.reasons import Reason, stronger
@@ -19,6 +20,10 @@ class Why(NamedTuple):
     scale_set: SetPlan | None = None
     next_try: float | None = None
     help: str | None = None
+    """This and `command` replace the advice in the code's row of `why_codes`."""
+    command: str | None = None
+    failure: FailureKind | None = None
+    ceiling: int | None = None
 
 
 class Shortage(NamedTuple):

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from fleetkeeper.common.wording import counted
 from fleetkeeper.core.condition import OLD_AFTER
 from fleetkeeper.core.demand import Demand, Overlap, Work
+from fleetkeeper.core.nouns import work_phrase
 from fleetkeeper.core.plan.backlog import needs_of
 from fleetkeeper.core.plan.packing import Backlog
 from fleetkeeper.core.plan.proposals import Closings, Proposals, ranked
@@ -161,7 +162,8 @@ class Routing:
         if left:
             pools = _pools(work for portion in left.values() for work in portion.shapes)
             others = " or ".join(sorted(pools - {self._whole_view.snapshot.name}))
-            text = counted(items_left, "item[s] of work that [fits|fit] this pool [is|are] left to")
+            demand_type = self._whole_view.pool.demand.type
+            text = counted(items_left, work_phrase(demand_type, "that [fits|fit] this pool [is|are] left to"))
             demand = replace(demand, remarks=(*demand.remarks, f"{text} {others}."))
         to_take = {key: portion.taken for key, portion in left.items()}
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from fleetkeeper.common.durations import format_time
-from fleetkeeper.common.wording import counted
+from fleetkeeper.common.durations import readable_time
+from fleetkeeper.common.wording import counted, money
 from fleetkeeper.core.demand import NAME_CLASH
 from fleetkeeper.core.node.blockers import given_up_at
 from fleetkeeper.core.node.states import Node
@@ -30,16 +30,18 @@ def silent_vms(view: PoolView) -> Iterator[Why]:
         scale_set = view.sets[node.set_key]
         price = view.offering_of(node).hourly_price
         cost = (
-            f"{price:g} an hour" if price is not None else f"the full price of a {_size_name(view, node)} VM"
+            f"{money(price, view.snapshot.currency)} an hour"
+            if price is not None
+            else f"the full price of a {_size_name(view, node)} VM"
         )
         text = (
-            f"{node.vm.name} has been silent since {format_time(since)}. It may hold work, so it is kept, "
-            f"and costs {cost}. To delete it: {_removal_command(view, node)}"
+            f"{node.vm.name} has been silent since {readable_time(since)}. "
+            f"It may still be working, so it is kept, and costs {cost}."
         )
-        yield Why(f"{SILENT_VM}_{number}", text, scale_set)
+        yield Why(f"{SILENT_VM}_{number}", text, scale_set, command=_removal_command(view, node))
     if unnamed := len(kept[_MOST_NAMED:]):
         text = counted(unnamed, "more silent VM[s] [is|are] kept and paid for.")
-        yield Why(f"{SILENT_VM}_{_MOST_NAMED}", text, help="`fleetkeeper nodes` lists them.")
+        yield Why(f"{SILENT_VM}_{_MOST_NAMED}", text)
 
 
 def _silent_since(view: PoolView, node: Node) -> float | None:

@@ -1,12 +1,16 @@
 """Sums a plan up as the pool's status, with one plain reason for why work waits."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fleetkeeper.common.durations import format_time
 from fleetkeeper.common.wording import counted
-from fleetkeeper.core.plan.proposals import Proposals, Why
+from fleetkeeper.core.intents import Launch
+from fleetkeeper.core.model_changes import summary_of
+from fleetkeeper.core.nouns import NOUNS, work_phrase
+from fleetkeeper.core.plan.proposals import Proposals, Why, ranked
+from fleetkeeper.core.plan.retries import retries
 from fleetkeeper.core.plan.view import OfferingPlan, PoolView, SetPlan
 from fleetkeeper.core.quota import QuotaState
 from fleetkeeper.core.reasons import standing_of
@@ -29,6 +33,7 @@ class Totals(NamedTuple):
     """How many VMs this pass launches, by set key."""
     starts: int
     forecast: ForecastStatus | None
+    launches: Sequence[Launch] = ()
 
 
 def summarise(
@@ -47,7 +52,15 @@ def summarise(
     busy = len(
         [node for node in view.in_phase("ready", "closed", "evicted") if node.report and not node.idle]
     )
-    why = sorted(_explanations(view, proposals.why), key=lambda entry: not _holds_work_up(entry))
+    retried = list(retries(view, quotas, totals.launches))
+    # The doubtful VMs leave the pool short only as far as its other nodes do not cover what it wants.
+    doubtful = min(upcoming, sum(retry.nodes for retry in retried))
+    upcoming -= doubtful
+    if uncovered := min(doubtful, max(0, totals.wanted - totals.short - ready - upcoming)):
+        totals = totals._replace(short=totals.short + uncovered)
+        proposals = ranked(proposals, Proposals(why=[retry.why for retry in retried]))
+    explanations = (_explanation(view, entry) for entry in proposals.why)
+    why = sorted(explanations, key=lambda entry: not _holds_work_up(entry))
     next_tries = [entry.next_try for entry in why if entry.next_try and _holds_work_up(entry)]
     return PoolStatus(
         mode=view.pool.mode,
@@ -77,26 +90,18 @@ def _holds_work_up(entry: Explanation) -> bool:
     return row_of(entry.code).explains != "other"
 
 
-def _explanations(view: PoolView, why: list[Why]) -> list[Explanation]:
-    """Put the steps' explanations in the form that the status shows."""
-    has_silent_nodes = any(row_of(entry.code).cause == "silence" for entry in why)
-
-    def help_for(entry: Why) -> str | None:
-        # Where silent nodes take up the room under a ceiling, raising it would only buy more of them.
-        if has_silent_nodes and row_of(entry.code).cause == "ceiling":
-            return "Nodes that do not report count toward it; see to those first."
-        return entry.help
-
-    return [
-        Explanation(
-            code=entry.code,
-            text=entry.text,
-            scale_set=entry.scale_set.label if entry.scale_set else None,
-            next_try=None if entry.next_try is None else format_time(max(entry.next_try, view.now)),
-            help=help_for(entry),
-        )
-        for entry in why
-    ]
+def _explanation(view: PoolView, entry: Why) -> Explanation:
+    """Put a step's explanation in the form that the status shows. Advice is added when that is read."""
+    return Explanation(
+        code=entry.code,
+        text=entry.text,
+        scale_set=entry.scale_set.label if entry.scale_set else None,
+        next_try=None if entry.next_try is None else format_time(max(entry.next_try, view.now)),
+        help=entry.help,
+        command=entry.command,
+        failure=entry.failure,
+        ceiling=entry.ceiling,
+    )
 
 
 def _reason(
@@ -110,7 +115,7 @@ def _reason(
     upcoming: int,
 ) -> str:
     """Return the few sentences that say whether work waits, and what it waits for."""
-    start = counted(waiting, "item[s] of work [is|are] waiting.") if waiting else "No work is waiting."
+    start = _waiting_work(view, waiting)
     coming = " " + counted(upcoming, "node[s] [is|are] on the way.") if upcoming else ""
     if totals.short:
         start = start if waiting else counted(totals.wanted, "node[s] [is|are] wanted.")
@@ -118,7 +123,7 @@ def _reason(
         return f"{start}{coming} The pool is {counted(totals.short, 'node[s] short')}. {blockers}".strip()
     cause = next((entry.text for entry in why if row_of(entry.code).explains == "waiting"), None)
     if cause:
-        return f"{start}{coming} {cause}" if waiting else cause
+        return f"{start}{coming} {cause}"
     if not waiting:
         return start + coming
     nodes = view.snapshot.nodes
@@ -127,10 +132,19 @@ def _reason(
         for vm_id, reason in proposals.closings.items()
     )
     if to_refresh:
-        return f"{start}{coming} {counted(to_refresh, 'idle node[s] [waits|wait] to be refreshed first.')}"
+        return f"{start}{coming} {counted(to_refresh, 'idle node[s] must be reimaged first.')}"
     if coming:
         return start + coming
-    return start + (" Ready nodes have room." if ready else " No node is open to it.")
+    return start + (" Nodes are ready, so the wait should be short." if ready else " No node is ready.")
+
+
+def _waiting_work(view: PoolView, waiting: int) -> str:
+    demand_type = view.pool.demand.type
+    if waiting:
+        return counted(waiting, work_phrase(demand_type, "[is|are] waiting."))
+    if view.demand.problem:
+        return f"Fleetkeeper cannot tell how many {NOUNS[demand_type].work}s are waiting."
+    return "No work is waiting."
 
 
 def _set_status(
@@ -154,6 +168,7 @@ def _set_status(
         halted=scale_set.halted,
         listed_at=None if state.listed_at is None else format_time(state.listed_at),
         orders=standing_orders((node.vm.name, node.order) for node in listed if node.order),
+        latest_change=summary_of(state.models.latest) if scale_set.stale else "",
     )
 
 

@@ -5,13 +5,21 @@ from collections.abc import Iterator
 
 from fleetkeeper.common.durations import format_duration
 from fleetkeeper.common.wording import counted
+from fleetkeeper.core.backoff import Backoff
+from fleetkeeper.core.cloud import Failure
+from fleetkeeper.core.nouns import quota_title
 from fleetkeeper.core.plan.parking import cannot_park
 from fleetkeeper.core.plan.proposals import Proposals, Why
 from fleetkeeper.core.plan.silent_vms import silent_vms
-from fleetkeeper.core.plan.view import PoolView, SetPlan
+from fleetkeeper.core.plan.view import OfferingPlan, PoolView, SetPlan
+from fleetkeeper.core.quota import Quota, unit_of
 
-_CANNOT_REACH = "Check that they run a worker or the agent, can reach the app, and have a valid key or token."
-_SEE_ACTIVITY_LOG = "Look at the scale set's activity log in Azure."
+_PUSH_AGAIN = "Check that the program which reports waiting jobs is running, and that its key is valid."
+
+
+def quoted(failure: Failure) -> str:
+    """Return Azure's own code and message in brackets, for the end of a sentence."""
+    return f"({failure.code}: {failure.message.rstrip('.')})"
 
 
 def troubles(view: PoolView) -> Proposals:
@@ -25,18 +33,19 @@ def troubles(view: PoolView) -> Proposals:
 def _pool_troubles(view: PoolView) -> Iterator[Why]:
     demand = view.demand
     if demand.problem:
-        yield Why("source", f"{demand.problem.rstrip('.')}. The pool holds its size.")
+        text = f"{demand.problem.rstrip('.')}. Until that changes, the pool stays at its present size."
+        yield Why("source", text, help=_PUSH_AGAIN if view.pool.demand.type == "push" else None)
     yield from (Why(f"remark_{n}", text) for n, text in enumerate(demand.remarks))
     yield from (Why(f"sick_{n}", text) for n, text in enumerate(demand.sick.values()))
     yield from (Why(f"unmatched_{n}", each.text) for n, each in enumerate(demand.unmatched))
     if view.floor_offerings == ("",) and all(each.readable for each in view.sets.values()):
-        yield Why("no_spot_set", "min_nodes_on is spot, and the pool has no spot set, so no minimum is kept.")
+        yield Why("no_spot_set", "min_nodes is not kept: min_nodes_on is spot, and the pool has no spot VMs.")
     if view.snapshot.memory.all_nodes_silent:
-        yield Why(
-            "all_silent",
-            "Every node fell silent at once, so none is counted as lost yet.",
-            help=_CANNOT_REACH,
+        text = (
+            "Every node stopped reporting at once. That points to the network or the app, "
+            "so no node is counted as lost yet."
         )
+        yield Why("all_silent", text)
 
 
 def _set_troubles(view: PoolView, scale_set: SetPlan) -> Iterator[Why]:
@@ -46,17 +55,17 @@ def _set_troubles(view: PoolView, scale_set: SetPlan) -> Iterator[Why]:
     keeps_getting_404 = read_backoff and read_backoff.failure.status == 404 and read_backoff.streak > 1
     if keeps_getting_404 and not scale_set.nodes:
         text = f"Azure keeps saying that {label} does not exist, so it counts as empty."
-        yield Why("gone", text, scale_set, help="Create it again, or take it out of the pool.")
+        yield Why("gone", text, scale_set)
     if scale_set.halted:
         boot_failures = (offering.last_failure("boot") for offering in view.offerings_of(scale_set))
         boot = next(filter(None, boot_failures), None)
         if boot:
-            yield Why("boot_failure", f"On the latest model of {label}: {boot.failure.message}", scale_set)
+            yield Why("boot_failure", f"The new image of {label} failed: {boot.failure.message}", scale_set)
     if why := cannot_park(view, scale_set):
         yield why
     if scale_set.overdue:
-        text = f"An operation on {label} has outlasted its deadline, so other sets are asked first."
-        yield Why("stuck", text, scale_set, help=_SEE_ACTIVITY_LOG)
+        text = f"An Azure operation on {label} is taking too long. New VMs go elsewhere where they can."
+        yield Why("stuck", text, scale_set)
 
 
 def why_set_cannot_grow(scale_set: SetPlan) -> Why | None:
@@ -64,15 +73,27 @@ def why_set_cannot_grow(scale_set: SetPlan) -> Why | None:
     label = scale_set.label
     if read_backoff := scale_set.state.backoffs.get("read"):
         failure = read_backoff.failure
-        text = f"{label} cannot be read ({failure.code}: {failure.message}), so it gets no writes."
-        help = "Check its id, and the role on its resource group." if failure.kind != "throttled" else None
-        return Why("unreadable", text, scale_set, next_try=read_backoff.retry_at, help=help)
+        text = f"{label} cannot be read {quoted(failure)}, so Fleetkeeper makes no changes to it."
+        return Why("unreadable", text, scale_set, read_backoff.retry_at, failure=failure.kind)
     if hands_off := scale_set.hands_off:
         return Why(hands_off.code, hands_off.text, scale_set, help=hands_off.help)
     if scale_set.is_stuck:
-        text = f"{label} cannot grow until {scale_set.estimate.launch_waits_for}, which is taking too long."
-        return Why("stuck", text, scale_set, help=_SEE_ACTIVITY_LOG)
+        text = f"{label} cannot grow until {scale_set.estimate.launch_waits_for}. That is taking too long."
+        return Why("stuck", text, scale_set)
     return None
+
+
+def why_growth_failed(offering: OfferingPlan, backoff: Backoff) -> Why:
+    text = f"{offering.label} failed to grow {quoted(backoff.failure)}."
+    return Why("backoff", text, offering.scale_set, backoff.retry_at, failure=backoff.failure.kind)
+
+
+def why_out_of_quota(offering: OfferingPlan, limit: Quota, next_try: float | None) -> Why:
+    amount = counted(limit.limit, "node[s]" if limit.step else unit_of(limit.name))
+    text = f"{offering.label} cannot grow past Azure's quota of {amount} for {quota_title(limit.name)}."
+    if limit.is_guess:
+        text += " That figure is a guess: it is as much as Azure has allowed so far."
+    return Why("quota", text, offering.scale_set, next_try)
 
 
 def _node_troubles(view: PoolView, scale_set: SetPlan) -> Iterator[Why]:
@@ -84,30 +105,30 @@ def _node_troubles(view: PoolView, scale_set: SetPlan) -> Iterator[Why]:
         yield Why("lost", f"{text} within {format_duration(pool.boot_timeout)}.", scale_set)
     elif lost:
         text = counted(len(lost), f"node[s] of {label} [has|have] not reported")
-        help = "They may be working. Set remove_lost_after to delete them."
+        help = "They are kept, since they may still be working. To have them deleted, set remove_lost_after."
         if pool.has_scheduler:
-            help = "Each is deleted once its scheduler shows that it holds no work."
+            help = "Each is deleted once its scheduler shows that it runs no work."
         elif pool.remove_lost_after:
-            help = "They are deleted after remove_lost_after."
+            help = f"Each is deleted after {format_duration(pool.remove_lost_after)} (remove_lost_after)."
         yield Why("lost", f"{text} for {format_duration(pool.lost_after)} or more.", scale_set, help=help)
     if phases["unheard"]:
         text = counted(
             phases["unheard"], f"node[s] of {label} [has|have] never reported, and [counts|count] as busy."
         )
-        yield Why("unheard", text, scale_set, help=_CANNOT_REACH)
+        yield Why("unheard", text, scale_set)
     if phases["stopped"] and (pool.mode != "manage" or not pool.owns_size):
         text = counted(
             phases["stopped"], f"VM[s] of {label} [is|are] not running, and this pool deletes nothing."
         )
-        yield Why("stopped", text, scale_set, help="Delete or start them, or let the pool manage its size.")
+        yield Why("stopped", text, scale_set)
     failed = 0
     if not pool.reports:
         failed = sum(node.vm.provisioning == "failed" for node in scale_set.in_phase("ready", "closed"))
     if failed:
         text = counted(
-            failed, f"VM[s] of {label} [runs|run] in state Failed, and still [counts|count] as capacity."
+            failed, f"VM[s] of {label} [is|are] marked Failed by Azure, but still [counts|count] as ready."
         )
-        yield Why("failed_vms", text, scale_set, help="Set busy: check-in to count only nodes that work.")
+        yield Why("failed_vms", text, scale_set)
     quiet = scale_set.in_phase("lost", "unheard", "booting")
     running = [node for node in quiet if pool.reports and node.vm.provisioning != "creating"]
     clashing = len(view.snapshot.namesakes(running))
@@ -116,5 +137,4 @@ def _node_troubles(view: PoolView, scale_set: SetPlan) -> Iterator[Why]:
             clashing,
             f"silent node[s] of {label} [shares|share] a name with another, and [is|are] left alone.",
         )
-        help = "Have nodes check in by vmId or as SET:NAME, or give the scale sets different names."
-        yield Why("name_clash", text, scale_set, help=help)
+        yield Why("name_clash", text, scale_set)

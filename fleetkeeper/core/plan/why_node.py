@@ -7,9 +7,9 @@ from fleetkeeper.config import Pool
 from fleetkeeper.core.node.blockers import Blocker, blocker, forbidden, given_up_at, interruptible_at
 from fleetkeeper.core.node.handshake import closed_for
 from fleetkeeper.core.node.states import Node, Phase, Unprovisioned
+from fleetkeeper.core.nouns import DONE
 from fleetkeeper.core.reasons import RULES, Action, Reason, action_for, standing_of
 
-_DONE = {"reimage": "reimaged", "remove": "deleted", "park": "parked"}
 _STATES: dict[Phase, str] = {
     "gone": "Azure no longer lists it.",
     "deleting": "It is being deleted.{cause}",
@@ -22,29 +22,29 @@ _STATES: dict[Phase, str] = {
     "closed": "It is closed to new work.{cause}",
     "booting": "Azure is still starting it.",
     "unheard": "It is running, and does not count as ready until it reports.",
-    "ready": "It is ready, on {model} model.",
+    "ready": "It is ready, on {image} image.",
 }
 _OBSTACLES: dict[Blocker, str] = {
     "mode": "the pool is in {mode} mode, which never reimages or deletes; set mode: manage.",
-    "external": "the pool's demand is external, so Fleetkeeper deletes nothing in it.",
+    "external": "the pool's demand is external: something else sizes it, so Fleetkeeper deletes nothing.",
     "busy_always": (
         "with busy: always a running VM is never disturbed; set busy: check-in or never, or stop the VM."
     ),
-    "protected": "has instance protection; lift that in Azure.",
+    "protected": "it has instance protection; lift that in Azure.",
     "offline": "someone else took it offline in the scheduler.",
     "kept": "an operator's order keeps it.",
 }
 """The blockers that last until a person acts, each as the end of "It would be deleted, but ..."."""
 _WAITS: dict[Blocker | None, str] = {
-    None: "with its scale set's next batch",
+    None: "shortly",
     "open": "once it has been closed",
     "taken": "by the action that is under way",
     "unlisted": "once Azure lists it again",
     "parked": "once it has stopped, or has confirmed that it is idle",
     "being_created": "once Azure has finished creating it",
-    "needs_slot": "between jobs, when its turn comes within max_unavailable ({max_unavailable})",
+    "needs_slot": "between jobs, when its turn comes (max_unavailable allows {max_unavailable} at a time)",
     "unconfirmed": "once it confirms that it is closed and idle{drain_timeout}",
-    "not_shown_idle": "once its scheduler shows that it holds no work{drain_timeout}",
+    "not_shown_idle": "once its scheduler shows that it runs no work{drain_timeout}",
 }
 """The blockers that end by themselves, each as the end of "It will be deleted ..."."""
 
@@ -82,7 +82,7 @@ def _state(node: Node, pool: Pool, now: float) -> str:
             f"Azure has been creating it for {format_duration(now - node.born_at)}, so it is not counted on."
         )
     cause = f" Reason: {RULES[node.closing.reason].sentence}" if node.closing else ""
-    return _STATES[node.phase].format(cause=cause, model="an old" if node.stale else "the latest")
+    return _STATES[node.phase].format(cause=cause, image="an old" if node.stale else "the latest")
 
 
 def _work(node: Node, pool: Pool, now: float) -> str:
@@ -112,13 +112,13 @@ def _outlook(node: Node, pool: Pool, now: float, halted: bool) -> str:
     closed = closed_for(node, reason, "", now)
     cause = blocker(action, closed, pool, now)
     if cause is not None and cause in _OBSTACLES:
-        return f"It would be {_DONE[action]}, but {_OBSTACLES[cause].format(mode=pool.mode)}"
+        return f"It would be {DONE[action]}, but {_OBSTACLES[cause].format(mode=pool.mode)}"
     if halted and standing_of(reason, pool) == "refreshing":
-        return "It is kept as it is, because the latest model is bad; a newer model resumes the rollout."
+        return "It is kept as it is, because the new image does not start. A newer image resumes the rollout."
     left = interruptible_at(closed, pool) - now
     drain_timeout = f", or after drain_timeout, in {format_duration(left)}" if math.isfinite(left) else ""
     wait = _WAITS[cause].format(max_unavailable=pool.max_unavailable, drain_timeout=drain_timeout)
-    return f"It will be {_DONE[action]} {wait}."
+    return f"It will be {DONE[action]} {wait}."
 
 
 def _pending_reason(node: Node) -> Reason | None:
@@ -140,6 +140,6 @@ def _when_lost(node: Node, pool: Pool, now: float) -> str:
     if pool.has_scheduler:
         return "It is deleted once it has been silent for some minutes and its scheduler shows no work on it."
     if pool.remove_lost_after is None:
-        return "It may still be working, so it is kept; remove_lost_after opts in to deleting such nodes."
+        return "It may still be working, so it is kept. To have such nodes deleted, set remove_lost_after."
     left = max(0, given_up_at(node, pool) - now)
-    return f"It is deleted in {format_duration(left)}, unless it is heard first."
+    return f"It is deleted in {format_duration(left)}, unless it reports before then."

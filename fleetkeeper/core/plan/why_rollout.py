@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from fleetkeeper.common.durations import format_duration
 from fleetkeeper.common.wording import counted
 from fleetkeeper.core.backoff import Backoff
+from fleetkeeper.core.model_changes import summary_of
 from fleetkeeper.core.model_history import MODEL_LIMIT, NEAR_LIMIT
 from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.plan.proposals import Why
+from fleetkeeper.core.plan.troubles import quoted
 from fleetkeeper.core.plan.view import PoolView, SetPlan
 
 CANARIES = 3
@@ -20,17 +22,18 @@ def explain(view: PoolView, scale_set: SetPlan, nodes: list[Node]) -> Iterator[W
     # An upgrade whose reimage was refused leaves a VM that reads current on its old disk.
     old = [node for node in nodes if node.stale or (node.needs_wipe and not scale_set.can_reimage)]
     if old and scale_set.models.at_most >= NEAR_LIMIT:
-        text = f"{label} has up to {scale_set.models.at_most} of Azure's {MODEL_LIMIT} models in use."
-        yield Why(
-            "near_model_limit", text, scale_set, help="Hold further model changes until some are freed."
+        text = (
+            f"{label} has up to {scale_set.models.at_most} models (versions of its image and settings) "
+            f"in use. Azure refuses changes at {MODEL_LIMIT}."
         )
+        yield Why("near_model_limit", text, scale_set)
     if old:
         yield _why_old_nodes_remain(view, scale_set, old)
     unconfirmed = sum(node.incarnation.disk in ("needs_second_wipe", "presumed_wiped") for node in nodes)
     if unconfirmed:
         text = (
-            f"Azure forgot how the reimage of {counted(unconfirmed, 'node[s]')} of {label} ended. "
-            "Such a reimage is sent once more, and is taken as done if the VM comes to rest after both."
+            f"Azure did not say whether it reimaged {counted(unconfirmed, 'node[s]')} of {label}. "
+            "To be safe, each is reimaged a second time."
         )
         yield Why("reimage_unconfirmed", text, scale_set)
 
@@ -38,32 +41,33 @@ def explain(view: PoolView, scale_set: SetPlan, nodes: list[Node]) -> Iterator[W
 def _why_old_nodes_remain(view: PoolView, scale_set: SetPlan, old: list[Node]) -> Why:
     """Say why nodes are still on an old model. A cause that no setting would mend is named first."""
     pool = view.pool
-    start = counted(len(old), f"node[s] of {scale_set.label} [is|are] on an old model")
+    start = counted(len(old), f"node[s] of {scale_set.label} [is|are] on an old image")
+    change = summary_of(scale_set.state.models.latest)
+    start += f" (latest change: {change})." if change else "."
     if not scale_set.can_upgrade and scale_set.limit_blocks_deletes:
-        text = (
-            f"{start}, and kept: the set refuses to upgrade its VMs, and at its model limit to delete them."
-        )
-        return Why(
-            "cannot_upgrade", text, scale_set, help="Drain an old VM, and delete it with `az vm delete`."
-        )
+        text = f"{start} Azure refuses to update these VMs, and at its model limit also to delete them."
+        help = "Drain an old VM, and delete it with `az vm delete`."
+        return Why("cannot_upgrade", text, scale_set, help=help)
     if pool.busy == "always":
-        text = f"{start}, and will stay so: under busy: always no running VM is disturbed."
-        help = "Set busy: check-in and have the nodes check in, or busy: never if work may be interrupted."
-        return Why("busy_always", text, scale_set, help=help)
+        return Why(
+            "busy_always",
+            f"{start} That will stay so, because under busy: always no running VM is disturbed.",
+            scale_set,
+        )
     if pool.mode == "grow":
-        return Why("mode", f"{start}, and mode grow never reimages.", scale_set, help="Set mode: manage.")
+        return Why("mode", f"{start} That will stay so, because mode grow never reimages.", scale_set)
     if not scale_set.can_upgrade and not pool.owns_size:
-        text = f"{start}, and kept: the set refuses to upgrade its VMs, and this pool deletes nothing."
-        return Why("cannot_upgrade", text, scale_set, help="Have whoever sizes the set replace them.")
+        text = f"{start} Azure refuses to update these VMs, and this pool deletes nothing."
+        return Why("cannot_upgrade", text, scale_set)
     if scale_set.halted:
-        text = f"{start}, and kept: the rollout is halted, because the latest model has not come up."
-        return Why("halted", text, scale_set, help="Fix the model or roll it back. A newer model resumes it.")
-    return Why("rollout", " ".join([f"{start}.", *_holdouts(view, scale_set, old)]), scale_set)
+        text = f"{start} The rollout is halted, because no VM has come up on the new image."
+        return Why("halted", text, scale_set)
+    return Why("rollout", " ".join([start, *_holdouts(view, scale_set, old)]), scale_set)
 
 
 def _holdouts(view: PoolView, scale_set: SetPlan, old: list[Node]) -> Iterator[str]:
     if not scale_set.state.models.latest.proven:
-        yield f"At most {CANARIES} go first, to prove the new one."
+        yield f"At most {CANARIES} are updated first, to test the new image."
     working = [
         (node.report.since, node.vm.name, node.report.load.job)
         for node in old
@@ -74,15 +78,15 @@ def _holdouts(view: PoolView, scale_set: SetPlan, old: list[Node]) -> Iterator[s
         yield f"{name} has been running {job or 'a job'} for {format_duration(view.now - since)}."
     protected = len([node for node in old if node.vm.protected_from_actions])
     if protected:
-        yield counted(protected, "[is|are] protected from scale set actions.")
+        yield counted(protected, "cannot be updated, because of instance protection in Azure.")
     unheard = sum(node.stale for node in scale_set.in_phase("unheard"))
     if unheard:
         yield counted(unheard, "[has|have] not checked in, and so [counts|count] as busy.")
 
 
 def reimages_fail(scale_set: SetPlan, backoff: Backoff) -> Why:
-    text = f"Reimaging on {scale_set.label} failed ({backoff.failure.code}: {backoff.failure.message})"
-    return Why("reimage_backoff", text, scale_set, backoff.retry_at)
+    text = f"Reimaging on {scale_set.label} failed {quoted(backoff.failure)}."
+    return Why("reimage_backoff", text, scale_set, backoff.retry_at, failure=backoff.failure.kind)
 
 
 def blocked_by_dead_nodes(view: PoolView, holders: list[Node], budget: int) -> Iterator[Why]:
@@ -98,8 +102,6 @@ def blocked_by_dead_nodes(view: PoolView, holders: list[Node], budget: int) -> I
         f"The rollout has stopped, because {counted(len(dead), 'reimaged node[s]')} did not come back, "
         f"and max_unavailable is {view.pool.max_unavailable}."
     )
-    help = (
-        f"Try it again with `fleetkeeper node reimage {name}`, "
-        f"or go on without it with `fleetkeeper node hold {name}`."
-    )
-    yield Why("rollout_stopped", text, view.sets[dead[0].set_key], help=help)
+    help = f"Reimage the node again, or go on without it with `fleetkeeper node hold {name}`."
+    scale_set = view.sets[dead[0].set_key]
+    yield Why("rollout_stopped", text, scale_set, help=help, command=f"fleetkeeper node reimage {name}")

@@ -1,0 +1,57 @@
+"""Completes an explanation from its row in `why_codes`: who must act, what to do, and the command."""
+
+from msgspec.structs import replace
+
+from fleetkeeper.common.durations import epoch_seconds
+from fleetkeeper.core.status import Explanation, PoolStatus, Severity
+from fleetkeeper.core.why_codes import FAILURE_ADVICE, Advice, row_of
+
+_LONGEST_SHORTAGE = 900.0
+"""A shortage that could end by itself needs a person once it has lasted this many seconds."""
+_SILENT_NODES_FIRST = Advice(
+    True,
+    "Nodes that do not report count toward that limit. See to those before you raise it.",
+    "fleetkeeper nodes {pool}",
+)
+
+
+def as_warning(
+    entry: Explanation, severity: Severity, name: str, pool: PoolStatus, now: float
+) -> Explanation:
+    advice = _advice_for(entry, pool)
+    has_lasted = row_of(entry.code).explains == "shortage" and _seconds_short(pool, now) >= _LONGEST_SHORTAGE
+    # A rate limit that stops reads is critical, and yet nobody can do anything but wait for its end.
+    is_urgent = severity == "critical" and entry.failure != "throttled"
+    needs_person = advice.needs_person or has_lasted or is_urgent
+    return replace(_with_advice(entry, advice, name, pool), severity=severity, needs_person=needs_person)
+
+
+def as_note(entry: Explanation, name: str, pool: PoolStatus) -> Explanation:
+    """A note gets advice only if there is something that a person could change."""
+    advice = _advice_for(entry, pool)
+    if advice.needs_person:
+        return _with_advice(entry, advice, name, pool)
+    return replace(entry, label=row_of(entry.code).label)
+
+
+def _advice_for(entry: Explanation, pool: PoolStatus) -> Advice:
+    row = row_of(entry.code)
+    if entry.failure:
+        return FAILURE_ADVICE[entry.failure]
+    # Where silent nodes take up the room under a ceiling, raising it would only buy more of them.
+    if row.cause == "ceiling" and any(row_of(other.code).cause == "silence" for other in pool.why):
+        return _SILENT_NODES_FIRST
+    return row.advice
+
+
+def _with_advice(entry: Explanation, advice: Advice, name: str, pool: PoolStatus) -> Explanation:
+    enough = "N" if entry.ceiling is None else entry.ceiling + max(pool.short, 1)
+    command = advice.command.format(pool=name, set=entry.scale_set or "SET", enough=enough)
+    label = row_of(entry.code).label
+    return replace(entry, label=label, help=entry.help or advice.text, command=entry.command or command)
+
+
+def _seconds_short(pool: PoolStatus, now: float) -> float:
+    if not pool.short or pool.short_since is None:
+        return 0
+    return now - epoch_seconds(pool.short_since)

@@ -1,0 +1,47 @@
+"""The reader's words: for each kind of demand's work, for what is done to nodes, and for quotas."""
+
+import re
+from typing import NamedTuple
+
+from fleetkeeper.core.quota import ADDRESSES, REGIONAL, SPOT, key_of
+from fleetkeeper.core.reasons import Action
+
+
+class Nouns(NamedTuple):
+    work: str
+    """The word for one piece of work. Its plural ends in s."""
+    serves: str
+
+
+NOUNS: dict[str, Nouns] = {
+    "github": Nouns("job", "GitHub Actions jobs"),
+    "azure-pipelines": Nouns("job", "Azure Pipelines jobs"),
+    "jenkins": Nouns("job", "Jenkins jobs"),
+    "kubernetes": Nouns("pod", "Kubernetes pods"),
+    "nomad": Nouns("task", "Nomad tasks"),
+    "jobs": Nouns("task", "batch tasks"),
+    "queue": Nouns("job", "a Storage queue"),
+    "push": Nouns("job", "jobs reported to the API"),
+    "target": Nouns("job", "a fixed size"),
+    "external": Nouns("job", "a size set elsewhere"),
+}
+"""There is a row for each type of demand."""
+
+DONE: dict[Action, str] = {"reimage": "reimaged", "remove": "deleted", "park": "parked", "start": "started"}
+"""Each action as the end of "The node is ..."."""
+
+_QUOTA_TITLES = {REGIONAL: "Total Regional vCPUs", SPOT: "Spot vCPUs", ADDRESSES: "Public IP Addresses"}
+_FAMILY = re.compile(r"standard ?(.+?) ?family", re.IGNORECASE)
+
+
+def quota_title(name: str) -> str:
+    """Return the name under which Azure's portal lists a quota, followed by the name that its API uses."""
+    if family := _FAMILY.fullmatch(name):
+        return f"Standard {family[1]} Family vCPUs ({name})"
+    title = next((title for known, title in _QUOTA_TITLES.items() if key_of(known) == key_of(name)), None)
+    return f"{title} ({name})" if title else name
+
+
+def work_phrase(demand_type: str, rest: str) -> str:
+    """Return a phrase for `counted` whose subject is the work, such as `pod[s] [is|are] waiting`."""
+    return f"{NOUNS[demand_type].work}[s] {rest}"

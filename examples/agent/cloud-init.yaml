@@ -19,6 +19,8 @@ write_files:
       FIREWALL=no
       # `yes` checks in for a worker, with the programs busy, close and open in /etc/fleetkeeper/worker.
       WORKER_CHECKS_IN=no
+      # `yes` fails the boot if the agent does not join.
+      WAIT_FOR_AGENT=yes
       # The boot fails after this many seconds. Keep it about three minutes below the pool's boot_timeout.
       BOOT_SECONDS=720
       METADATA_URL=http://169.254.169.254
@@ -48,13 +50,14 @@ write_files:
         [ ! -e /etc/fleetkeeper/setup ] || step setup
         [ "$WORKER_CHECKS_IN" = no ] || step find_worker_commands
         step start_agent
+        [ "$WAIT_FOR_AGENT" = no ] || step wait_for_agent
       }
 
       check_settings() {
         for name in FLEETKEEPER_URL FLEETKEEPER_POOL FLEETKEEPER_JOIN_TOKEN; do
           [[ ${!name} != __* ]] || fail "Fill in $name in the custom data."
         done
-        for name in BUILD_TOOLS FIREWALL WORKER_CHECKS_IN; do
+        for name in BUILD_TOOLS FIREWALL WORKER_CHECKS_IN WAIT_FOR_AGENT; do
           [[ ${!name} =~ ^(yes|no)$ ]] || fail "$name must be yes or no."
         done
         [[ $GITHUB_RUNNER =~ ^(none|latest|[0-9]+\.[0-9]+\.[0-9]+)$ ]] ||
@@ -149,10 +152,13 @@ write_files:
         echo "AGENT_OPTIONS=${options[*]}" >/etc/fleetkeeper/options.env
       }
 
-      # The step shows the agent's log until the agent has joined, so that a report says what kept it from that.
       start_agent() {
         systemctl daemon-reload
         systemctl enable --now --no-block fleetkeeper-agent
+      }
+
+      # This step shows the agent's log, so that a report says what has kept the agent from joining.
+      wait_for_agent() {
         journalctl --unit fleetkeeper-agent --follow --output cat &
         until compgen -G '/var/lib/fleetkeeper/*/token' >/dev/null; do sleep 0.5; done
         kill $!

@@ -1,5 +1,6 @@
 """The agent's connection to the app: it joins, keeps its token, and renews it."""
 
+import secrets
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -18,6 +19,9 @@ class Link:
         self._prefix = f"/agent/{quote(pool, safe='')}/{quote(vm_id, safe='')}"
         self._join_token, self._state = join_token, state
         self._token: str = state.read("token") or ""
+        # A VM that may join only once is given this token, so it must be on disk before the app sees it.
+        self._proposal: str = state.read("proposal") or f"fkn_{secrets.token_urlsafe(32)}"
+        state.write("proposal", self._proposal)
         self._joining = threading.Lock()
 
     @property
@@ -45,7 +49,7 @@ class Link:
     def _trade(self, credential: str, replacing: str) -> str:
         with self._joining:
             if self._token == replacing:
-                token = self._send("POST", "/join", credential, {}).get("token")
+                token = self._send("POST", "/join", credential, {"token": self._proposal}).get("token")
                 if not isinstance(token, str):
                     raise CallFailed("the answer to joining has no token; is --url a Fleetkeeper app?")
                 self._token = token

@@ -1,21 +1,13 @@
 """What a GitHub runner prints. It goes to the agent's log and to the app, so secrets are removed first."""
 
 import os
-import re
 
 from fleetkeeper.agent.output import TAIL_BYTES, printable
+from fleetkeeper.agent.redaction import without_secrets
 
 _LONGEST_LINE = 64 * 1024
 _JOB_STARTED = ": Running job: "
 """The runner prints this when GitHub gives it a job. Its exit status is 0 with or without one."""
-_SECRETS = re.compile(
-    r"""
-    [A-Za-z0-9+/=]{100,}                    # A part of the configuration, which is Base64.
-    | \b(?:gh[a-z]|github_pat)_[\w.-]{20,}  # A GitHub token.
-    | (?<=://)[^\s/]+(?=@)                  # The user and password in an address, such as a proxy's.
-    """,
-    re.VERBOSE,
-)
 
 
 class RunnerOutput:
@@ -37,7 +29,7 @@ class RunnerOutput:
         self._unfinished_line = b""
 
     def _pass_on(self, data: bytes) -> None:
-        text = _SECRETS.sub("***", printable(data).replace(self._config, "***"))
+        text = without_secrets(printable(data).replace(self._config, "***"))
         self.took_a_job |= _JOB_STARTED in text
         self.tail = (self.tail + text)[-TAIL_BYTES:]
         os.write(2, text.encode())

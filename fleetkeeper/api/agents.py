@@ -6,10 +6,11 @@ from msgspec import Meta, Struct
 
 from fleetkeeper.agent import bundle
 from fleetkeeper.agent.archive import archive
+from fleetkeeper.api import boot_report
 from fleetkeeper.api.callers import bearer_token
 from fleetkeeper.api.route import AnonymousCall, NodeCall, Number, Routes
 from fleetkeeper.common.errors import NotFound
-from fleetkeeper.control.checkin import tokens
+from fleetkeeper.control.checkin import boot_failure, tokens
 from fleetkeeper.control.store.nodes import find_node
 from fleetkeeper.jobs.rules import protocol
 from fleetkeeper.jobs.rules.tasks import AttemptId
@@ -22,6 +23,11 @@ _MAX_HEARTBEAT = 2 * 2**20
 LogPart = Annotated[int, Meta(ge=0, lt=protocol.MAX_LOG_PARTS)]
 
 routes = Routes()
+
+
+class Join(Struct, frozen=True):
+    token: Annotated[str, Meta(pattern=r"^fkn_[A-Za-z0-9_-]{43}\Z")] | None = None
+    """A node token that the agent has made. A machine, which can join only once, is given this one."""
 
 
 class NodeToken(Struct, frozen=True):
@@ -43,9 +49,25 @@ async def download_agent(call: AnonymousCall) -> bytes:
 
 
 @routes.add("POST", "agent/{pool}/{vm_id}/join", "anonymous")
-async def agent_join(call: AnonymousCall, pool: str, vm_id: str) -> NodeToken:
-    """Trade the pool's join token, or the node's own token, for a new node token."""
-    return NodeToken(await tokens.join(call.app, pool, vm_id, bearer_token(call.headers)))
+async def agent_join(call: AnonymousCall, pool: str, vm_id: str, body: Join) -> NodeToken:
+    """Trade a join token, or the node's own token, for a new node token."""
+    return NodeToken(await tokens.join(call.app, pool, vm_id, bearer_token(call.headers), body.token))
+
+
+@routes.add("POST", "agent/{pool}/{vm_id}/boot-failure", "anonymous", limit=boot_report.MAX_BODY)
+async def agent_boot_failure(
+    call: AnonymousCall,
+    pool: str,
+    vm_id: str,
+    body: bytes,
+    *,
+    step: boot_report.Step,
+    exit_status: boot_report.ExitStatus = 1,
+    timed_out: bool = False,
+) -> None:
+    """Report, with the join token, that a step of the VM's boot has failed. The body is its last output."""
+    cause = boot_report.cause(step, exit_status, timed_out, body)
+    await boot_failure.report(call.app, pool, vm_id, bearer_token(call.headers), cause)
 
 
 @routes.add("POST", "agent/{pool}/{vm_id}/heartbeat", "node", limit=_MAX_HEARTBEAT)

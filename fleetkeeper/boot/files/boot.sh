@@ -20,13 +20,14 @@ main() {
   [ ! -e /etc/fleetkeeper/setup ] || step setup
   [ "$WORKER_CHECKS_IN" = no ] || step find_worker_commands
   step start_agent
+  [ "$WAIT_FOR_AGENT" = no ] || step wait_for_agent
 }
 
 check_settings() {
   for name in FLEETKEEPER_URL FLEETKEEPER_POOL FLEETKEEPER_JOIN_TOKEN; do
     [[ ${!name} != __* ]] || fail "Fill in $name in the custom data."
   done
-  for name in BUILD_TOOLS FIREWALL WORKER_CHECKS_IN; do
+  for name in BUILD_TOOLS FIREWALL WORKER_CHECKS_IN WAIT_FOR_AGENT; do
     [[ ${!name} =~ ^(yes|no)$ ]] || fail "$name must be yes or no."
   done
   [[ $GITHUB_RUNNER =~ ^(none|latest|[0-9]+\.[0-9]+\.[0-9]+)$ ]] ||
@@ -121,10 +122,13 @@ find_worker_commands() {
   echo "AGENT_OPTIONS=${options[*]}" >/etc/fleetkeeper/options.env
 }
 
-# The step shows the agent's log until the agent has joined, so that a report says what kept it from that.
 start_agent() {
   systemctl daemon-reload
   systemctl enable --now --no-block fleetkeeper-agent
+}
+
+# This step shows the agent's log, so that a report says what has kept the agent from joining.
+wait_for_agent() {
   journalctl --unit fleetkeeper-agent --follow --output cat &
   until compgen -G '/var/lib/fleetkeeper/*/token' >/dev/null; do sleep 0.5; done
   kill $!

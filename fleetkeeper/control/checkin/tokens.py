@@ -2,9 +2,9 @@
 
 Only hashes are stored. A join token that is replaced stops working, unless the admin asks for an overlap.
 A node token that is renewed stays good for a day, in case the reply that held the new one was lost.
+A pool of `machines` has no join token of its own: each VM has one, from `machine_tokens`, and joins once.
 """
 
-import hashlib
 import hmac
 import re
 import secrets
@@ -17,7 +17,9 @@ from msgspec.structs import replace
 from fleetkeeper.common.errors import NotFound, StateConflict, Unauthorized
 from fleetkeeper.config import Pool
 from fleetkeeper.control.app import App
+from fleetkeeper.control.checkin import machine_tokens
 from fleetkeeper.control.checkin.check_in import check_in
+from fleetkeeper.control.checkin.token_hash import token_hash
 from fleetkeeper.control.ports import Conflict, Row, Write
 from fleetkeeper.control.store import storage
 from fleetkeeper.control.store.nodes import find_node, list_nodes
@@ -57,7 +59,7 @@ class Keyring(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """When the node's agent last showed its token. A later call may be in the node's report instead."""
 
     def admits(self, token: str, now: float) -> bool:
-        given = _hash(token)
+        given = token_hash(token)
         return any(hmac.compare_digest(grant.hash, given) for grant in self._live(now))
 
     def rotated(self, token: str, overlap: float, now: float) -> tuple[Grant, ...]:
@@ -66,7 +68,7 @@ class Keyring(Struct, frozen=True, omit_defaults=True, kw_only=True):
         old = [Grant(grant.hash, min(grant.until or end, end)) for grant in self._live(now) if overlap]
         # The oldest grant is always kept, because a caller whose replies keep getting lost still holds it.
         oldest, newest = old[:1], old[1:][-(_MAX_GRANTS - 2) :]
-        return (*oldest, *newest, Grant(_hash(token)))
+        return (*oldest, *newest, Grant(token_hash(token)))
 
     def _live(self, now: float) -> list[Grant]:
         return [grant for grant in self.grants if grant.until is None or now < grant.until]
@@ -84,7 +86,9 @@ class Caller(NamedTuple):
 
 
 async def new_join_token(app: App, pool_name: str, overlap: float = 0) -> str:
-    pool_name, _ = (await app.fleet.read()).find(pool_name)
+    pool_name, pool = (await app.fleet.read()).find(pool_name)
+    if pool.machines:
+        raise StateConflict(f"Pool {pool_name} needs no join token: each of its machines is given its own.")
     token = f"fkj_{secrets.token_urlsafe(32)}"
 
     def rotate(stored: Keyring | None) -> Keyring:
@@ -95,18 +99,24 @@ async def new_join_token(app: App, pool_name: str, overlap: float = 0) -> str:
     return token
 
 
-async def join(app: App, pool_name: str, vm_id: str, credential: str) -> str:
-    """Trade the pool's join token, or the node's own token, for a new node token."""
+async def join(app: App, pool_name: str, vm_id: str, credential: str, proposed: str | None = None) -> str:
+    """Trade a join token, or the node's own token, for a new node token.
+
+    A machine that joins gets the node token that it has `proposed`, so it loses nothing with a lost reply.
+    """
     pool_name, pool, vm_id = await _resolve_address(app, pool_name, vm_id)
     held = await _keyring(app, pool_name, _NODE + vm_id)
     now = app.now()
     renewing = held is not None and held.admits(credential, now)
-    if not renewing:
-        join_tokens = await _keyring(app, pool_name, _JOIN) or _preset_keyring(app, pool_name)
-        if not join_tokens.admits(credential, now):
-            raise _refusal()
-    node = await _listed_node(app, pool_name, vm_id)
-    token = f"fkn_{secrets.token_urlsafe(32)}"
+    if renewing:
+        node = await _listed_node(app, pool_name, vm_id)
+    elif pool.machines:
+        if held and proposed and held.admits(proposed, now):
+            return proposed
+        return await _join_once(app, pool_name, pool, vm_id, credential, proposed or _new_node_token())
+    else:
+        node = await _admitted_node(app, pool_name, pool, vm_id, credential)
+    token = _new_node_token()
 
     def rotate(stored: Keyring | None) -> Keyring:
         old = stored or Keyring()
@@ -130,6 +140,29 @@ async def join(app: App, pool_name: str, vm_id: str, credential: str) -> str:
     return token
 
 
+async def _join_once(app: App, pool_name: str, pool: Pool, vm_id: str, join_token: str, token: str) -> str:
+    """Only the call that creates the VM's keyring joins, and the keyring lasts as long as the VM."""
+    node = await _admitted_node(app, pool_name, pool, vm_id, join_token)
+    keyring = Keyring(
+        grants=(Grant(token_hash(token)),), issued_at=app.now(), name=node.vm.name, set_key=node.set_key
+    )
+    try:
+        await storage.save(app.tables, *_address(pool_name, _NODE + vm_id), keyring, etag=None)
+    except Conflict:
+        raise _refusal() from None
+    return token
+
+
+async def node_yet_to_join(app: App, pool_name: str, vm_id: str, join_token: str) -> tuple[str, Pool, Node]:
+    """Return the pool's name, the pool and the node, if the token admits a VM whose agent has not joined."""
+    pool_name, pool, vm_id = await _resolve_address(app, pool_name, vm_id)
+    node = await _admitted_node(app, pool_name, pool, vm_id, join_token)
+    held = await _keyring(app, pool_name, _NODE + vm_id)
+    if held and (pool.machines or held.issued_at >= node.born_at or _is_barred(held, node, renewing=False)):
+        raise _refusal()
+    return pool_name, pool, node
+
+
 async def authenticate(app: App, pool_name: str, vm_id: str, token: str) -> Caller:
     pool_name, pool, vm_id = await _resolve_address(app, pool_name, vm_id)
     address = _address(pool_name, _NODE + vm_id)
@@ -143,7 +176,7 @@ async def authenticate(app: App, pool_name: str, vm_id: str, token: str) -> Call
         with suppress(Conflict):
             await storage.save(app.tables, *address, replace(keyring, last_call_at=now), stored.etag)
     is_due = now - keyring.issued_at > _NODE_TOKEN_LIFE
-    is_superseded = keyring.grants[-1].hash != _hash(token)
+    is_superseded = keyring.grants[-1].hash != token_hash(token)
     return Caller(pool_name, pool, vm_id, keyring.name, keyring.set_key, is_due or is_superseded)
 
 
@@ -162,7 +195,8 @@ async def readmit_node(app: App, pool_name: str, vm_id: str) -> None:
 
 
 async def purge_tokens(app: App) -> None:
-    """Drop the tokens of VMs that are gone."""
+    """Drop the tokens of VMs that are gone, and the join tokens of machines that have lapsed."""
+    await machine_tokens.purge(app)
     for pool_name in (await app.fleet.read()).pools:
         rows = await _node_rows(app, pool_name)
         known = {_NODE + node.id for node in await list_nodes(app, pool_name)} if rows else set()
@@ -206,6 +240,22 @@ async def _resolve_address(app: App, pool_name: str, vm_id: str) -> tuple[str, P
             fleet = await app.fleet.read(_FLEET_MAX_AGE)
             return *fleet.find(pool_name), vm_id.lower()
     raise _refusal()
+
+
+async def _admitted_node(app: App, pool_name: str, pool: Pool, vm_id: str, join_token: str) -> Node:
+    """Return the node if the join token is good for it. A caller with no good token prompts no listing."""
+    if not pool.machines:
+        join_tokens = await _keyring(app, pool_name, _JOIN) or _preset_keyring(app, pool_name)
+        if not join_tokens.admits(join_token, app.now()):
+            raise _refusal()
+        return await _listed_node(app, pool_name, vm_id)
+    vm_name = await machine_tokens.vm_name_of(app, pool_name, join_token)
+    if vm_name is None:
+        raise _refusal()
+    node = await _listed_node(app, pool_name, vm_id)
+    if node.vm.name.lower() != vm_name:
+        raise _refusal()
+    return node
 
 
 async def _listed_node(app: App, pool_name: str, vm_id: str) -> Node:
@@ -253,7 +303,7 @@ def _must_note_call(app: App, keyring: Keyring, pool: Pool) -> bool:
 def _preset_keyring(app: App, pool_name: str) -> Keyring:
     """A deployment can give a pool its first join token before the app has ever run."""
     token = app.settings.get(f"FLEETKEEPER_SECRET_JOIN_{re.sub('[.-]', '_', pool_name.upper())}", "").strip()
-    return Keyring(grants=(Grant(_hash(token)),) if len(token) >= _SHORTEST_PRESET_TOKEN else ())
+    return Keyring(grants=(Grant(token_hash(token)),) if len(token) >= _SHORTEST_PRESET_TOKEN else ())
 
 
 def _address(pool_name: str, key: str) -> Address:
@@ -265,8 +315,8 @@ async def _keyring(app: App, pool_name: str, key: str) -> Keyring | None:
     return stored.value if stored else None
 
 
-def _hash(token: str) -> str:
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+def _new_node_token() -> str:
+    return f"fkn_{secrets.token_urlsafe(32)}"
 
 
 def _refusal() -> Unauthorized:

@@ -9,7 +9,7 @@ from fleetkeeper.control.checkin import tokens
 from fleetkeeper.control.operator import audit
 from fleetkeeper.control.operator.audit import NOBODY, Author
 from fleetkeeper.control.operator.lookup import label_of, locate_node
-from fleetkeeper.control.operator.revocation import join_token_warning
+from fleetkeeper.control.operator.revocation import join_token_warnings
 from fleetkeeper.control.store.nodes import change_node
 from fleetkeeper.control.wake import wake
 from fleetkeeper.core.node.states import Node, Order
@@ -59,7 +59,7 @@ async def give(app: App, pool: str, name: str, order: Order | None, by: Author =
     message = f"{name} {_PROMISES[order]}{_when(node, config)}."
     warnings = _warnings(node, config, fleet.is_paused(pool))
     if order == "force_remove":
-        warnings += (join_token_warning(pool),)
+        warnings += join_token_warnings(pool, config)
     elif found.order == "force_remove":
         warnings += (f"Its token stays revoked until `fleetkeeper node readmit {name}`.",)
     return Done(message, warnings)

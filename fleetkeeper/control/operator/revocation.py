@@ -1,5 +1,6 @@
 """Cuts one node off from the app, and lets it back in."""
 
+from fleetkeeper.common.errors import StateConflict
 from fleetkeeper.config import Pool
 from fleetkeeper.control.app import App
 from fleetkeeper.control.checkin import tokens
@@ -14,24 +15,33 @@ async def revoke(app: App, pool: str, name: str, by: Author) -> Done:
     pool, config, node = await _locate(app, pool, name)
     await tokens.revoke_node(app, pool, node.id)
     await _record(app, by, pool, config, node, "Revoked the node's token.")
+    way_back = "" if config.machines else " until it is reimaged or readmitted"
     return Done(
-        f"Revoked the token of {node.vm.name}. It cannot join again until it is reimaged or readmitted.",
+        f"Revoked the token of {node.vm.name}. It cannot join again{way_back}.",
         (
             "Its agent can no longer report, so it will count as lost. Hold it to keep it for inspection.",
-            join_token_warning(pool),
+            *join_token_warnings(pool, config),
         ),
     )
 
 
 async def readmit(app: App, pool: str, name: str, by: Author) -> Done:
     pool, config, node = await _locate(app, pool, name)
+    if config.machines:
+        raise StateConflict(
+            f"{node.vm.name} is a machine, which joins only once. "
+            f"To have it replaced: `fleetkeeper node remove {node.vm.name} --force`."
+        )
     await tokens.readmit_node(app, pool, node.id)
     await _record(app, by, pool, config, node, "Let the node join again.")
     return Done(f"{node.vm.name} may join again, with the pool's join token.")
 
 
-def join_token_warning(pool: str) -> str:
-    return f"Root on that VM may know the join token. Replace it: `fleetkeeper join-token {pool}`."
+def join_token_warnings(pool: str, config: Pool) -> tuple[str, ...]:
+    """A machine knows no token but its own."""
+    if config.machines:
+        return ()
+    return (f"Root on that VM may know the join token. Replace it: `fleetkeeper join-token {pool}`.",)
 
 
 async def _locate(app: App, pool: str, name: str) -> tuple[str, Pool, Node]:

@@ -309,6 +309,8 @@ def reimaged(node: Node, now: float, disk: Disk, reports: bool) -> Node:
 
 def _with_health(node: Node, health: Health) -> Node:
     """Set the node's health. If that ends a boot, keep the boot's id to recognise its late calls."""
+    if node.incarnation.boot_failure and isinstance(health, Reporting):
+        node = with_incarnation(node, boot_failure="")  # Someone has mended the VM by hand.
     last_boot = node.report.boot_id if node.report else None
     this_boot = health.report.boot_id if isinstance(health, Reporting | Lost) else None
     if last_boot == this_boot:

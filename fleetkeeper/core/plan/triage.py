@@ -62,7 +62,7 @@ def _reasons_while_lost(view: PoolView, node: Node) -> Iterator[Reason]:
     if not pool.owns_size:
         return
     if isinstance(node.health, BootFailed):
-        yield "boot_timeout"
+        yield "boot_failed" if node.boot_script_failed else "boot_timeout"
     # A VM that Azure did not finish creating may come up and take work before a listing shows that.
     if isinstance(node.health, Unprovisioned) and pool.permissions.interrupts_work:
         yield "boot_timeout"

@@ -28,14 +28,21 @@ promises: .venv/installed
 az-check: setup .tools/az/bin/az
 	$(BIN)/pytest tests/az/check_*.py $(ARGS)
 
-# This needs root and mmdebstrap. The tests get a network of their own, which has nothing but loopback.
+# This needs root, mmdebstrap and dpkg-dev.
+# The tests get a network of their own, which has nothing but loopback.
 boot-check: .venv/installed build/clean-root
-	unshare --net sh -c 'ip link set lo up && exec "$$@"' sh $(BIN)/pytest tests/boot/check_boot.py $(ARGS)
+	unshare --net sh -c 'ip link set lo up && exec "$$@"' sh $(BIN)/pytest tests/boot/check_*.py $(ARGS)
 
-build/clean-root:
-	rm -rf $@.part && mkdir -p build
+# The packages that the boot script installs wait in /srv, which is the root's only source of packages.
+build/clean-root: DOWNLOAD = apt-get install --yes --download-only --no-install-recommends -o Dir::Cache::archives=/srv
+build/clean-root: Makefile
+	rm -rf $@ $@.part && mkdir -p build
 	mmdebstrap --variant=minbase --format=directory \
-		--include=ca-certificates,cloud-init,curl,dbus,needrestart,python3,systemd-sysv bookworm $@.part
+		--include=ca-certificates,cloud-init,curl,dbus,needrestart,nftables,python3,systemd-sysv \
+		--customize-hook='chroot "$$1" $(DOWNLOAD) docker.io git sudo unzip' \
+		bookworm $@.part
+	cd $@.part/srv && dpkg-scanpackages . >Packages
+	echo 'deb [trusted=yes] file:/srv ./' >$@.part/etc/apt/sources.list
 	mv $@.part $@
 
 .tools/az/bin/az: | $(BIN)/uv

@@ -33,7 +33,7 @@ write_files:
       # reported to the app with the end of its output, and the VM takes no work.
       set -euo pipefail
       . /etc/fleetkeeper/agent.env
-      export DEBIAN_FRONTEND=noninteractive
+      export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
       LOGS=/var/log/fleetkeeper
 
       main() {
@@ -114,8 +114,9 @@ write_files:
           has "$tool" || missing+=("$tool")
         done
         # The pattern takes Docker's two plugins wherever the system packages them apart.
-        has docker || missing+=(docker.io '?name(^docker-buildx$)' '?name(^docker-compose-v2$)')
+        has dockerd || missing+=(docker.io '?name(^docker-buildx$)' '?name(^docker-compose-v2$)')
         [ ${#missing[@]} = 0 ] || install_packages "${missing[@]}"
+        systemctl start docker
         usermod --append --groups docker fleetkeeper-task
         echo 'fleetkeeper-task ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/fleetkeeper
         chmod 0440 /etc/sudoers.d/fleetkeeper
@@ -215,7 +216,7 @@ write_files:
 
       install_packages() {
         retry apt-get update --quiet --error-on=any
-        retry apt-get install --quiet --yes --no-install-recommends "$@"
+        retry apt-get install --quiet --yes --no-install-recommends -o Dpkg::Options::=--force-confold "$@"
       }
 
       ask_metadata() {

@@ -20,6 +20,7 @@ datasource_list: [NoCloud]
 network: {config: disabled}
 growpart: {mode: "off"}
 resize_rootfs: false
+apt: {preserve_sources_list: true}
 """
 """cloud-init reads its data from the disk, and looks for no cloud."""
 MASKED_UNITS = [
@@ -71,6 +72,7 @@ async def booted(custom_data):
                     print(await machine.run("journalctl --unit fleetkeeper-agent --lines 50"))
             finally:
                 process.kill()
+                subprocess.run(["ip", "link", "delete", "docker0"], capture_output=True)
 
 
 def systemd_under(parent):

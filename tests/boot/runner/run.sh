@@ -4,6 +4,6 @@ folder=$(dirname "$0")
 if [ "$(id -u)" = 0 ]; then
   echo "The runner must not run as root."
 else
-  touch "$folder/run-helper.sh" && python3 "$folder/bin/listener.py"
+  touch "$folder/run-helper.sh" && "$folder/bin/Runner.Listener"
 fi
 exit 0

@@ -28,6 +28,7 @@ from fleetkeeper.core.node.lifecycle import (
     with_slot,
 )
 from fleetkeeper.core.node.states import Booting, Lost, Node, Reporting, Unheard, Unprovisioned, Unwatched
+from fleetkeeper.core.observe.boot_failures import take_boot_failures
 from fleetkeeper.core.sets import PoolState, SetState
 from fleetkeeper.core.snapshot import PoolSnapshot
 
@@ -101,6 +102,7 @@ def mark_lost_nodes(
 
     `others_silent` is evidence that a silence is our own fault: other pools have stopped reporting too.
     """
+    take_boot_failures(snapshot, pool, now)
     expected_up = _update_health_for_pool(snapshot, pool)
     if not pool.reports:
         return None
@@ -140,6 +142,8 @@ def _update_health_for_pool(snapshot: PoolSnapshot, pool: Pool) -> list[Node]:
     nodes = snapshot.nodes
     usual_health = Reporting if pool.reports else Unwatched
     for node in [node for node in nodes.values() if type(node.health) not in (usual_health, Unprovisioned)]:
+        if node.boot_script_failed:
+            continue
         if not pool.reports:
             holds_slot = node.disruption_slot and bool(node.closing)
             nodes[node.id] = with_slot(apply(node, Unwatch()), holds_slot)
@@ -237,10 +241,10 @@ def take_health(snapshot: PoolSnapshot, pool: Pool) -> None:
             snapshot.nodes[node.id] = with_incarnation(node, evicted_at=None)
         if not _is_working(node, pool):
             continue
-        scope = scope_of("boot", node.vm.offering)
-        boot_backoff = state.backoffs.get(scope)
-        if boot_backoff is not None and node.born_at >= boot_backoff.at:
-            state = state.cleared(scope)
+        for scope in ("boot", scope_of("boot", node.vm.offering)):
+            boot_backoff = state.backoffs.get(scope)
+            if boot_backoff is not None and node.born_at >= boot_backoff.at:
+                state = state.cleared(scope)
         latest = state.models.latest
         is_on_latest = node.model == latest.id and not node.stale
         if not latest.proven and is_on_latest and _proves_model(node, pool):

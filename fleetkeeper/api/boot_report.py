@@ -29,4 +29,5 @@ def _last_output(output: bytes) -> str:
 
 
 def _printable(line: str) -> str:
-    return "".join(character for character in " ".join(line.split()) if character.isprintable())
+    kept = (character for character in line if character.isprintable() or character.isspace())
+    return " ".join("".join(kept).split())

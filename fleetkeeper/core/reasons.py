@@ -55,47 +55,51 @@ class Rule(NamedTuple):
 
 RULES: dict[Reason, Rule] = {
     # An operator said to keep the node, whatever else is true of it.
-    "hold": Rule(None, "out", "An operator is holding it."),
+    "hold": Rule(None, "out", "An operator is holding it for inspection."),
     "drain": Rule(None, "out", "An operator is draining it."),
     # This reimage stands in for a removal that Azure refuses.
     "model_limit": Rule(
-        "reimage", "out", "Azure refuses to delete it at the limit of ten models, so it is upgraded first."
+        "reimage", "out", "Azure refuses to delete it while ten models are in use, so it is updated first."
     ),
     # The node holds no work, is about to lose it, or cannot go on as it is.
     "force_remove": Rule("remove", "out", "An operator asked for its removal, whatever it is running."),
     "not_running": Rule("remove", "out", "The VM is not running."),
     "evicted": Rule(None, "out", "Azure gave notice of an eviction."),
     "remove": Rule("remove", "out", "An operator asked for its removal.", may_interrupt=True),
-    "parked_stale": Rule("remove", "out", "Parked on an old model, or older than max_age."),
-    "park_for": Rule("remove", "out", "Parked for park_for."),
-    "parked_in_the_way": Rule("remove", "out", "Parked, and in the way of work that it cannot serve."),
+    "parked_stale": Rule("remove", "out", "It is parked, and is on an old image or older than max_age."),
+    "park_for": Rule("remove", "out", "It has been parked for as long as park_for allows."),
+    "parked_in_the_way": Rule(
+        "remove", "out", "It is parked, and takes up room that another kind of VM needs."
+    ),
     "cannot_reimage": Rule(
         "remove",
         "out",
-        "It needs a new disk, in a set that cannot reimage its VMs, so it is replaced.",
+        "It needs a fresh disk, and Azure cannot reimage it, so it is replaced.",
         may_interrupt=True,
     ),
     "reimage": Rule("reimage", "returning", "An operator asked for a reimage.", may_interrupt=True),
     "boot_failed": Rule("remove", "out", "Its boot script failed."),
-    "boot_timeout": Rule("remove", "out", "Did not come up, or did not report, within boot_timeout."),
-    "lost": Rule("remove", "out", "Silent for too long."),
+    "boot_timeout": Rule("remove", "out", "It did not come up, or did not report, within boot_timeout."),
+    "lost": Rule("remove", "out", "It stopped reporting, and has not come back."),
     # There is no point in mending a node that is being replaced.
-    "dearer_set": Rule("remove", "replaced", "A cheaper scale set can take over."),
+    "dearer_set": Rule("remove", "replaced", "A cheaper VM can take over."),
     "cannot_upgrade": Rule(
         "remove",
         "replaced",
-        "On an old model, in a set that cannot upgrade its VMs, so it is replaced.",
+        "It is on an old image, and Azure cannot update it, so it is replaced.",
         may_interrupt=True,
     ),
     # Only a new VM is sure to get the newest image behind `latest`, so an old node is not just reimaged.
-    "max_age": Rule("remove", "replaced", "Older than max_age.", may_interrupt=True),
+    "max_age": Rule("remove", "replaced", "It is older than max_age.", may_interrupt=True),
     "sick": Rule("reimage", "returning", "It fails work that other nodes finish."),
-    "max_jobs": Rule("reimage", "returning", "Has run max_jobs jobs.", may_interrupt=True),
+    "max_jobs": Rule(
+        "reimage", "returning", "It has run as many jobs as max_jobs allows.", may_interrupt=True
+    ),
     "maintenance": Rule(None, "returning", "Azure gave notice of a reboot or redeploy."),
     # There is no point in refreshing a node that is not needed.
-    "scale_in": Rule("remove", "surplus", "No longer needed."),
-    "park": Rule("park", "surplus", "Idle, so it is parked until there is work."),
-    "stale_model": Rule("reimage", "refreshing", "On an old model.", may_interrupt=True),
+    "scale_in": Rule("remove", "surplus", "It is no longer needed."),
+    "park": Rule("park", "surplus", "It is idle, so it is parked until there is work."),
+    "stale_model": Rule("reimage", "refreshing", "It is on an old image.", may_interrupt=True),
 }
 """The rows are in order of precedence: where a node has several reasons to be closed, the earliest wins."""
 

@@ -16,9 +16,11 @@ from fleetkeeper.formats.backup import MAX_BYTES, opened
 
 
 def backup(
-    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="By default, standard output.")] = Path("-"),
+    file: Annotated[
+        Path, typer.Argument(metavar="[FILE]", help="The file to write. By default, the backup is printed.")
+    ] = Path("-"),
 ) -> None:
-    """Save what cannot be learnt again: configuration, pauses, holds, model history, keys and tokens."""
+    """Save the configuration, pauses, held nodes, image history, keys and tokens to a file."""
     data = connect().backup()
     if str(file) == "-":
         sys.stdout.buffer.write(data)
@@ -31,8 +33,10 @@ def backup(
 
 
 def restore(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A backup; - for standard input.")],
-    force: Annotated[bool, typer.Option("--force", help="Even if the account has a configuration.")] = False,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The backup, or - for standard input.")],
+    force: Annotated[
+        bool, typer.Option("--force", help="Restore even if the account already has a configuration.")
+    ] = False,
     paused: Annotated[bool, typer.Option("--paused", help="Leave every pool paused.")] = False,
     reason: Reason = None,
     as_json: AsJson = False,

@@ -10,9 +10,16 @@ from fleetkeeper.common.errors import Refused
 from fleetkeeper.config.fields import MAX_NODES
 from fleetkeeper.formats.views import Done
 
-PoolOrAll = Annotated[str | None, typer.Argument(metavar="[POOL]", show_default=False)]
-Reason = Annotated[str | None, typer.Option(help="Why, for the audit trail.", show_default=False)]
-Everything = Annotated[bool, typer.Option("--all", help="Every pool.")]
+PoolOrAll = Annotated[
+    str | None, typer.Argument(metavar="[POOL]", help="Name one pool, or give --all.", show_default=False)
+]
+Reason = Annotated[
+    str | None,
+    typer.Option(
+        help="Why you are doing this. It is kept with your name in the history.", show_default=False
+    ),
+]
+Everything = Annotated[bool, typer.Option("--all", help="Apply this to every pool.")]
 
 
 def show(done: Done, as_json: bool) -> None:
@@ -28,7 +35,7 @@ def show(done: Done, as_json: bool) -> None:
 def pause(
     pool: PoolOrAll = None, everything: Everything = False, reason: Reason = None, as_json: AsJson = False
 ) -> None:
-    """Stop creating, reimaging and deleting. Running work goes on."""
+    """Stop creating, reimaging and deleting VMs. Running work goes on."""
     check_scope(pool, everything)
     show(connect().pause(pool, reason=reason), as_json)
 
@@ -36,26 +43,35 @@ def pause(
 def resume(
     pool: PoolOrAll = None, everything: Everything = False, reason: Reason = None, as_json: AsJson = False
 ) -> None:
-    """Lift a pause."""
+    """Let Fleetkeeper manage a paused pool again."""
     check_scope(pool, everything)
     show(connect().resume(pool, reason=reason), as_json)
 
 
 def override(
-    pool: Annotated[str, typer.Argument(metavar="POOL")],
-    duration: Annotated[str | None, typer.Option("--for", help="How long it lasts, as 2h.")] = None,
+    pool: Annotated[str, typer.Argument(metavar="POOL", help="The pool to change.")],
+    duration: Annotated[
+        str | None, typer.Option("--for", metavar="DURATION", help="How long the change lasts, such as 2h.")
+    ] = None,
     nodes: Annotated[
-        int | None, typer.Option(min=0, max=MAX_NODES, help="The target, or a minimum under other demand.")
+        int | None,
+        typer.Option(
+            min=0,
+            max=MAX_NODES,
+            help="Keep at least this many nodes. A fixed-size pool keeps exactly this many.",
+        ),
     ] = None,
     max_nodes: Annotated[
-        int | None, typer.Option(min=0, max=MAX_NODES, help="The cap of the pool, or of --scale-set.")
+        int | None, typer.Option(min=0, max=MAX_NODES, help="Allow at most this many nodes.")
     ] = None,
-    scale_set: Annotated[str | None, typer.Option(help="The scale set that --max-nodes caps.")] = None,
+    scale_set: Annotated[
+        str | None, typer.Option(metavar="SET", help="Apply --max-nodes to this scale set alone.")
+    ] = None,
     clear: Annotated[bool, typer.Option("--clear", help="Go back to the configured sizes now.")] = False,
     reason: Reason = None,
     as_json: AsJson = False,
 ) -> None:
-    """Change a pool's size or a cap for a while."""
+    """Change a pool's size or its max_nodes for a while, without editing the configuration."""
     if clear:
         if any(value is not None for value in (duration, nodes, max_nodes, scale_set)):
             raise Refused("--clear takes no other options.")

@@ -22,8 +22,13 @@ from fleetkeeper.formats.views import Revision, Revisions
 
 app = typer.Typer(help="Check, compare, apply and roll back the configuration.", no_args_is_help=True)
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="YAML or JSON; - for standard input.")]
-Number = Annotated[int | None, typer.Argument(metavar="[REVISION]", min=1, max=10**9, show_default=False)]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A YAML or JSON file, or - for standard input.")]
+Number = Annotated[
+    int | None,
+    typer.Argument(
+        metavar="[REVISION]", help="A number from `config history`.", min=1, max=10**9, show_default=False
+    ),
+]
 
 _STYLES = {"+": "green", "-": "red", "~": "yellow"}
 
@@ -37,7 +42,9 @@ def check(file: File, as_json: AsJson = False) -> None:
 @app.command()
 def diff(
     file: File,
-    exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit 1 if anything differs.")] = False,
+    exit_code: Annotated[
+        bool, typer.Option("--exit-code", help="Exit with status 1 if anything differs.")
+    ] = False,
 ) -> None:
     """Show what applying a file would change."""
     new = _read(file)
@@ -53,7 +60,7 @@ def diff(
 
 @app.command()
 def apply(file: File, reason: Reason = None, as_json: AsJson = False) -> None:
-    """Put a file in force. If it is refused, nothing changes."""
+    """Make a file the configuration in force. If it is refused, nothing changes."""
     text = normalised_json(_read(file))
     _print_applied(connect().apply(text, reason=reason), as_json)
 
@@ -83,7 +90,7 @@ def history(as_json: AsJson = False) -> None:
 
 @app.command()
 def rollback(revision: Number = None, reason: Reason = None, as_json: AsJson = False) -> None:
-    """Apply an earlier revision again; by default, the one before that in force."""
+    """Go back to an earlier configuration. By default, go back one revision."""
     _print_applied(connect().rollback(revision, reason=reason), as_json)
 
 

@@ -39,7 +39,7 @@ def doctor(
     subscription: Subscription = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show what would fight Fleetkeeper on your scale sets, and the fixes. Needs no deployment."""
+    """Find Azure settings that conflict with Fleetkeeper, and say how to fix them. Needs no deployment."""
     from fleetkeeper.adoption.doctor import diagnose
     from fleetkeeper.adoption.targets import find_sets
 

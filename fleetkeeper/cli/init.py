@@ -21,10 +21,12 @@ def init(
         typer.Argument(metavar="TARGET...", help="A resource group, GROUP/SET, GROUP/CLUSTER, or an id."),
     ],
     subscription: Subscription = None,
-    output: Annotated[Path, typer.Option("--output", "-o", help="- prints it.")] = Path("fleet.yaml"),
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The file to write, or - to print it.")
+    ] = Path("fleet.yaml"),
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
-    """Write a first fleet.yaml, in observe mode, from the scale sets that you have."""
+    """Write a first fleet.yaml from the scale sets that you have. Its pools only observe."""
     from fleetkeeper.adoption.node_pools import handover
     from fleetkeeper.adoption.starter import starter_config
     from fleetkeeper.adoption.survey import Surveyor

@@ -24,15 +24,19 @@ def _list_by_default(context: typer.Context, as_json: AsJson = False) -> None:
 @app.command()
 def create(
     name: Name,
-    role: Annotated[str, typer.Option(help=f"{', '.join(ROLES)}; each includes those before it.")],
+    role: Annotated[
+        str, typer.Option(help=f"{', '.join(ROLES)}. Each role can do all that the earlier ones can.")
+    ],
     pools: Annotated[
-        list[str] | None, typer.Option("--pool", help="Limit it to this pool. May be repeated.")
+        list[str] | None, typer.Option("--pool", help="Limit the key to this pool. Repeat for more pools.")
     ] = None,
-    expires_in: Annotated[str, typer.Option(help="A duration, or never.")] = DEFAULT_KEY_LIFE,
+    expires_in: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long the key works, such as 30d, or never.")
+    ] = DEFAULT_KEY_LIFE,
     reason: Reason = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make a key, and print it. Only its hash is kept."""
+    """Make a key and print it. It cannot be shown again."""
     chosen = next((known for known in ROLES if known == role.strip().lower()), None)
     if chosen is None:
         raise Refused(f"There is no role {role[:40]!r}; the roles are {', '.join(ROLES)}.")
@@ -62,18 +66,20 @@ def revoke(name: Name, reason: Reason = None, as_json: AsJson = False) -> None:
 
 
 def join_token(
-    pool: str,
-    overlap: Annotated[str, typer.Option(help="How long earlier tokens stay good.")] = "0s",
+    pool: Annotated[str, typer.Argument(metavar="POOL", help="The pool that the agents will join.")],
+    overlap: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long the earlier tokens keep working.")
+    ] = "0s",
     reason: Reason = None,
 ) -> None:
-    """Make a token with which a pool's agents join, in place of any earlier one."""
+    """Make the token that agents use to join a pool. It replaces any earlier token."""
     print(connect().join_token(pool, overlap=overlap, reason=reason))
     earlier = "no longer work" if overlap == "0s" else f"stay good for {overlap}"
     note(f"It is shown only once. Earlier join tokens {earlier}, so put this one where new VMs get theirs.")
 
 
 def whoami(as_json: AsJson = False) -> None:
-    """Show whom the app takes you for, and your role."""
+    """Show which key or user you are signed in as, and your role."""
     caller = connect().whoami()
     if as_json:
         return emit_json(caller)

@@ -40,7 +40,7 @@ Changes = Annotated[int, typer.Option(min=1, max=8, help="How many model changes
 IsRollback = Annotated[
     bool, typer.Option("--rollback", help="This change is the rollback, so it may use the last free slot.")
 ]
-Timeout = Annotated[str, typer.Option(help="Give up after this long, such as 90s or 5m.")]
+Timeout = Annotated[str, typer.Option(metavar="DURATION", help="Give up after this long, such as 90s or 5m.")]
 
 
 @app.command()

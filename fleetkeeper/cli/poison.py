@@ -11,25 +11,31 @@ from fleetkeeper.cli.watch import Watch, present
 from fleetkeeper.common.errors import Refused
 from fleetkeeper.formats.views import Poison
 
-app = typer.Typer(help="List and replay messages that failed every attempt.", no_args_is_help=True)
+app = typer.Typer(
+    help="List and retry the app's own queue messages that failed every attempt.", no_args_is_help=True
+)
 
 
 @app.command("list")
 def list_messages(as_json: AsJson = False, watch: Watch = False) -> None:
-    """List poisoned messages. The app's log has the cause of each."""
+    """List the messages that failed every attempt. The app's log has the cause of each."""
     client = connect()
     present(client.poison, _render, as_json, watch)
 
 
 @app.command()
 def replay(
-    message: Annotated[str | None, typer.Argument(metavar="[ID]", show_default=False)] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every message.")] = False,
-    queue: Annotated[str | None, typer.Option(help="Only from events, reconcile or actions.")] = None,
+    message: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="An id from `poison list`.", show_default=False)
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Retry every message.")] = False,
+    queue: Annotated[
+        str | None, typer.Option(help="Retry only the messages of this queue: events, reconcile or actions.")
+    ] = None,
     reason: Reason = None,
     as_json: AsJson = False,
 ) -> None:
-    """Put poisoned messages back on their queues."""
+    """Retry messages that failed every attempt."""
     if everything == (message is not None):
         raise Refused("Give one message's id, or --all.")
     show(connect().replay_poison(message, queue=queue, reason=reason), as_json)

@@ -14,7 +14,9 @@ from fleetkeeper.common.errors import Refused
 
 POLL_INTERVAL = 5.0
 
-Wait = Annotated[bool, typer.Option("--wait", help="Return only once nothing prevents the removal.")]
+Wait = Annotated[
+    bool, typer.Option("--wait", help="Wait until it is safe to take the pool out of the configuration.")
+]
 
 
 def drain(
@@ -26,7 +28,7 @@ def drain(
     reason: Reason = None,
     as_json: AsJson = False,
 ) -> None:
-    """Empty a pool: buy no more VMs, and delete each one once its work has ended."""
+    """Empty a pool: create no more VMs, and delete each one once its work has ended."""
     if cancel and wait:
         raise Refused("--cancel takes effect at once, so it takes no --wait.")
     deadline, client = deadline_after(timeout), connect()
@@ -44,7 +46,7 @@ def detach(
     reason: Reason = None,
     as_json: AsJson = False,
 ) -> None:
-    """Stop managing a pool and keep its VMs, with every worker reopened. `resume` takes it back."""
+    """Stop managing a pool, and leave its VMs running and open to work. Undo this with `resume`."""
     check_scope(pool, everything)
     deadline, client = deadline_after(timeout), connect()
     show(client.detach(pool, reason=reason), as_json)

@@ -26,7 +26,7 @@ def simulate(
             "batch-evictions."
         ),
     ],
-    seed: Annotated[int, typer.Option(help="One seed always gives the same run.")] = 0,
+    seed: Annotated[int, typer.Option(help="The random seed. The same seed always gives the same run.")] = 0,
     case: Annotated[str | None, typer.Option(help="Run only this one of the scenario's cases.")] = None,
     report: Annotated[
         Path | None, typer.Option(help="Write every case's checks and charts to an HTML file.")

@@ -31,7 +31,7 @@ class WhyCode(NamedTuple):
     """Whether this code makes the alert on stuck pools fire."""
 
 
-_APPLY = "fleetkeeper config apply"
+_APPLY = "fleetkeeper config apply fleet.yaml"
 _DOCTOR = "fleetkeeper doctor"
 _HISTORY = "fleetkeeper history {pool}"
 _MODELS = "fleetkeeper models {pool}/{set}"

@@ -94,7 +94,11 @@ def _troubles(pool: PoolStatus, now: float) -> Iterator[_Trouble]:
 def _halted_rollouts(pool: PoolStatus) -> Iterator[_Trouble]:
     for label, entry in pool.scale_sets.items():
         if entry.halted:
-            explained = [why for why in _with_code(pool, "boot_failure", "halted") if why.scale_set == label]
+            explained = [
+                why
+                for why in _with_code(pool, "boot_script", "boot_failure", "halted")
+                if why.scale_set == label
+            ]
             text = f"No VM of {label} has come up on its new image, so the rollout is halted."
             causes = explained or [Explanation(code="halted", text=text, scale_set=label)]
             yield _Trouble(Condition("halted", "critical", "Rollout halted"), causes)

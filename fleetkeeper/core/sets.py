@@ -159,8 +159,10 @@ class PoolState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     hearing_since: float = 0
     """The end of the last gap in which nodes could not have been heard."""
     all_heard_at: float = 0
-    """Every reporting node has been heard since then, so none is overdue until `lost_after` later."""
+    """No reporting node can be overdue until `lost_after` later than this."""
     last_heard_at: float = 0
+    seldom_offerings: tuple[str, ...] = ()
+    """The keys of the offerings whose nodes may call seldom while they are busy. See `node.seldom_calls`."""
     all_nodes_silent: bool = False
     """Every node fell silent at once, which points at Fleetkeeper and not at them."""
     peaks: tuple[tuple[float, int], ...] = ()

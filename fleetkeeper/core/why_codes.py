@@ -50,6 +50,9 @@ def _wait(text: str, command: str = _WATCH) -> Advice:
 _CHECK_WORKERS = _act(
     "Check that the VMs run a worker or the agent, can reach the app, and have a valid key or token.", _NODES
 )
+_FIX_BOOT = _act(
+    "Fix the step that failed. Check the set-up script, the image and the VM's internet access.", _HISTORY
+)
 _FIX_IMAGE = _act("Fix the image, or go back to the last good one. Either restarts the rollout.", _MODELS)
 _RETRIED = _wait("Fleetkeeper keeps trying. If the error lasts, look at Azure's activity log.", _HISTORY)
 _ADD_A_SIZE = "To get nodes sooner, let the pool use another VM size, another zone or regular VMs."
@@ -100,6 +103,7 @@ WHY_CODES: dict[str, WhyCode] = {
         _act("Reimage the nodes that did not come back, or set them aside.", _NODES + " --phase lost"),
         alerts=True,
     ),
+    "boot_script": WhyCode("warning", "Boot script failed", _FIX_BOOT),
     "source": WhyCode(
         "warning",
         "Cannot see the queue",
@@ -221,6 +225,7 @@ WHY_CODES: dict[str, WhyCode] = {
     ),
     "halted": WhyCode(None, "Rollout halted", _FIX_IMAGE),
     "boot_failure": WhyCode(None, "New image does not start", _FIX_IMAGE),
+    "boot_backoff": WhyCode(None, "Boot script failed", _FIX_BOOT, "shortage"),
     "bad_model": WhyCode(None, "New image does not start", _FIX_IMAGE, "shortage"),
     "backoff": WhyCode(None, "Azure gave no VMs", _RETRIED, "shortage", "azure_error"),
     "reimage_backoff": WhyCode(None, "Reimage failed", _RETRIED, cause="azure_error"),

@@ -8,6 +8,7 @@ from fleetkeeper.common.wording import counted
 from fleetkeeper.core.backoff import Backoff
 from fleetkeeper.core.cloud import Failure
 from fleetkeeper.core.nouns import quota_title
+from fleetkeeper.core.observe.boot_failures import BOOT_FAILED
 from fleetkeeper.core.plan.parking import cannot_park
 from fleetkeeper.core.plan.proposals import Proposals, Why
 from fleetkeeper.core.plan.silent_vms import silent_vms
@@ -56,7 +57,9 @@ def _set_troubles(view: PoolView, scale_set: SetPlan) -> Iterator[Why]:
     if keeps_getting_404 and not scale_set.nodes:
         text = f"Azure keeps saying that {label} does not exist, so it counts as empty."
         yield Why("gone", text, scale_set)
-    if scale_set.halted:
+    if why := _why_boot_script_failed(scale_set):
+        yield why
+    elif scale_set.halted:
         boot_failures = (offering.last_failure("boot") for offering in view.offerings_of(scale_set))
         boot = next(filter(None, boot_failures), None)
         if boot:
@@ -66,6 +69,16 @@ def _set_troubles(view: PoolView, scale_set: SetPlan) -> Iterator[Why]:
     if scale_set.overdue:
         text = f"An Azure operation on {label} is taking too long. New VMs go elsewhere where they can."
         yield Why("stuck", text, scale_set)
+
+
+def _why_boot_script_failed(scale_set: SetPlan) -> Why | None:
+    """Return the last failure of a boot script, until a later VM has come up or the model has changed."""
+    backoff = scale_set.state.backoffs.get("boot")
+    if backoff is None or backoff.failure.code != BOOT_FAILED:
+        return None
+    if backoff.at < scale_set.state.models.latest.at:
+        return None
+    return Why("boot_script", backoff.failure.message, scale_set)
 
 
 def why_set_cannot_grow(scale_set: SetPlan) -> Why | None:
@@ -84,6 +97,9 @@ def why_set_cannot_grow(scale_set: SetPlan) -> Why | None:
 
 
 def why_growth_failed(offering: OfferingPlan, backoff: Backoff) -> Why:
+    if backoff.failure.code == BOOT_FAILED:
+        text = f"{offering.scale_set.label} waits before it tries another VM, since the last did not boot."
+        return Why("boot_backoff", text, offering.scale_set, backoff.retry_at)
     text = f"{offering.label} failed to grow {quoted(backoff.failure)}."
     return Why("backoff", text, offering.scale_set, backoff.retry_at, failure=backoff.failure.kind)
 
@@ -99,7 +115,7 @@ def why_out_of_quota(offering: OfferingPlan, limit: Quota, next_try: float | Non
 def _node_troubles(view: PoolView, scale_set: SetPlan) -> Iterator[Why]:
     pool, label = view.pool, scale_set.label
     phases = Counter({phase: len(nodes) for phase, nodes in scale_set.by_phase.items()})
-    lost = scale_set.in_phase("lost")
+    lost = [node for node in scale_set.in_phase("lost") if not node.boot_script_failed]
     if lost and all(node.report is None for node in lost):
         text = counted(len(lost), f"VM[s] of {label} did not come up, or did not report,")
         yield Why("lost", f"{text} within {format_duration(pool.boot_timeout)}.", scale_set)

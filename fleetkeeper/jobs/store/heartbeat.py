@@ -15,7 +15,7 @@ from fleetkeeper.control.checkin.check_in import check_in
 from fleetkeeper.control.checkin.tokens import Caller
 from fleetkeeper.control.wake import wake
 from fleetkeeper.core.demand import Load
-from fleetkeeper.core.node.handshake import Answer, CheckIn
+from fleetkeeper.core.node.handshake import Answer, CheckIn, Sender
 from fleetkeeper.core.resources import Resources
 from fleetkeeper.jobs.rules.protocol import MAX_HELD, PROTOCOL, Assignment, Call, Reply
 from fleetkeeper.jobs.rules.shards import JobWithShards
@@ -44,6 +44,11 @@ class _AgentCheckIn(CheckIn, frozen=True):
     """A check-in with what only the app's own records can say, and so no caller may."""
 
     oldest_task_started_at: float | None = None
+    only_passes_notices: bool = False
+
+    @property
+    def sender(self) -> Sender:
+        return "notifier" if self.only_passes_notices else "agent"
 
     @property
     def load(self) -> Load:
@@ -65,6 +70,7 @@ async def _check_in(
         boot_id=call.boot_id,
         job=job_of(attempts[0]) if attempts else "",
         oldest_task_started_at=min((assigned[a].started_at for a in attempts if a in assigned), default=None),
+        only_passes_notices=call.busy is None and not attempts and not call.leaving,
     )
     if runs_tasks and not other_work:
         load = replace(

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from fleetkeeper.compute.machines import power
 from fleetkeeper.compute.machines.ledger import SWEEP_EVERY, MachinesLedger, may_have_leftovers
+from fleetkeeper.compute.machines.failures import with_addresses_as_a_quota
 from fleetkeeper.compute.machines.leftovers import Leftover, find_leftovers
 from fleetkeeper.compute.machines.names import Owner, model_fields, model_hash
 from fleetkeeper.compute.machines.reader import GroupListing, list_group, with_power
@@ -135,7 +136,8 @@ class MachinesGroup:
         return False
 
     async def poll(self, url: str) -> Progress:
-        return await self._deployment.compute.operation(self._ref.subscription, url)
+        progress = await self._deployment.compute.operation(self._ref.subscription, url)
+        return replace(progress, failure=progress.failure and with_addresses_as_a_quota(progress.failure))
 
     def writer(self, deadline: float | None = None) -> MachinesWriter:
         return MachinesWriter(

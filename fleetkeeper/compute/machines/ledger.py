@@ -8,6 +8,8 @@ from typing import get_args
 import msgspec
 
 from fleetkeeper.compute.arm.classify import classify
+from msgspec.structs import replace
+from fleetkeeper.compute.machines.failures import also_affected, with_addresses_as_a_quota
 from fleetkeeper.compute.machines.leftovers import SETTLED_AFTER
 from fleetkeeper.compute.machines.names import launch_id_of
 from fleetkeeper.config import Pool
@@ -133,10 +135,14 @@ class MachinesLedger:
         return SWEEP_EVERY if may_have_leftovers(books.state) else None
 
     def after_failure(self, write: Intent, state: SetState) -> SetState:
-        return state
+        if not isinstance(write, Launch) or write.failure is None:
+            return state
+        backoff = state.backoffs[scope_of("grow", write.offering)]
+        alike = also_affected(write.failure, _selection(state).choices)
+        return replace(state, backoffs=state.backoffs | {scope_of("grow", each.name): backoff for each in alike})
 
     def failure_kind(self, code: str) -> FailureKind:
-        return classify(None, {"code": code}).kind
+        return with_addresses_as_a_quota(classify(None, {"code": code})).kind
 
 
 def may_have_leftovers(state: SetState) -> bool:

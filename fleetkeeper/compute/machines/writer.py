@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from fleetkeeper.compute.arm.client import Arm, no_answer
 from fleetkeeper.compute.machines.ledger import LARGEST_BATCH
+from fleetkeeper.compute.machines.failures import with_addresses_as_a_quota
 from fleetkeeper.compute.machines.leftovers import Leftover
 from fleetkeeper.compute.machines.names import Owner, model_hash, vm_name
 from fleetkeeper.compute.machines.request import Json, Order, vm_body
@@ -158,5 +159,5 @@ class MachinesWriter:
                 if attempt:
                     # An earlier try may have landed, and be the very reason for this refusal.
                     break
-                raise
+                raise AzureError(with_addresses_as_a_quota(error.failure)) from None
         return _UNKNOWN

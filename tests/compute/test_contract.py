@@ -13,14 +13,14 @@ import pytest
 from msgspec.structs import replace
 
 from fleetkeeper import core
-from fleetkeeper.config import SetConfig
 from fleetkeeper.control.ports import AzureError, ReadRequest
 from fleetkeeper.control.store.nodes import list_nodes
 from fleetkeeper.control.store.sets import load_set
 from fleetkeeper.core.intents import Launch
 from fleetkeeper.core.ledger import Books
+from fleetkeeper.settings import PRICES_ENDPOINT
 from fleetkeeper.simulator.clock import now
-from fleetkeeper.simulator.cloud import ScaleSet, Switches
+from fleetkeeper.simulator.cloud import ENDPOINT, ScaleSet, Switches
 from fleetkeeper.simulator.cloud.sizes import SIZES
 from tests.support.world import pool, simulated
 
@@ -101,9 +101,8 @@ async def test_a_read_a_survey_and_an_inspection_agree(world, make):
 
 
 @every_driver
-@simulated
+@simulated(settings={PRICES_ENDPOINT: ENDPOINT})
 async def test_an_empty_group_says_what_it_offers_and_at_what_price(world, make):
-    world.list_prices()
     group = make(world, spot=True)
     driver, books = await observed(world, group)
     offering = driver.ledger.offerings(books.state)[0]
@@ -204,5 +203,7 @@ async def test_a_used_up_node_gives_way_to_a_clean_one_by_whatever_call_the_grou
 def test_the_core_never_asks_which_driver_it_has():
     """These words belong to one driver each, so a decision that used one would not hold for the others."""
     sources = Path(core.__file__).parent.glob("**/*.py")
-    private = re.compile(r"\.flexible\b|\.ephemeral\b|\.etag\b|\.ceiling\b|\.notes\[|fleetkeeper\.compute|is_machines|MachinesSet|pool\.machines")
+    private = re.compile(
+        r"\.flexible\b|\.ephemeral\b|\.etag\b|\.ceiling\b|\.notes\[|fleetkeeper\.compute|is_machines|MachinesSet|pool\.machines"
+    )
     assert [path.name for path in sources if private.search(path.read_text())] == []

@@ -11,7 +11,9 @@ from fleetkeeper.core.quota import ADDRESSES
 _ADDRESS_LIMIT_CODE = re.compile(r"PublicIP\w*(Limit|Count|Quota)", re.IGNORECASE)
 _ADDRESS_LIMIT = re.compile(r"more than (\d{1,9}) ")
 _NO_SPOT_CODE = re.compile(r"SpotFeatureNotEnabled", re.IGNORECASE)
-_WRONG_FOR_EVERY_SIZE = re.compile(r"(Image|ResourceGroup)\w*NotFound|SubscriptionRegistration", re.IGNORECASE)
+_WRONG_FOR_EVERY_SIZE = re.compile(
+    r"(Image|ResourceGroup)\w*NotFound|SubscriptionRegistration", re.IGNORECASE
+)
 
 
 def with_addresses_as_a_quota(failure: Failure) -> Failure:
@@ -19,7 +21,9 @@ def with_addresses_as_a_quota(failure: Failure) -> Failure:
     if not _ADDRESS_LIMIT_CODE.search(failure.code):
         return failure
     limit = _ADDRESS_LIMIT.search(failure.message)
-    return replace(failure, kind="quota", usage=Usage(ADDRESSES, int(limit[1]), int(limit[1])) if limit else None)
+    return replace(
+        failure, kind="quota", usage=Usage(ADDRESSES, int(limit[1]), int(limit[1])) if limit else None
+    )
 
 
 def also_affected(failure: Failure, choices: Sequence[Choice]) -> list[Choice]:

@@ -11,8 +11,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from fleetkeeper.compute.machines import power
-from fleetkeeper.compute.machines.ledger import SWEEP_EVERY, MachinesLedger, may_have_leftovers
 from fleetkeeper.compute.machines.failures import with_addresses_as_a_quota
+from fleetkeeper.compute.machines.ledger import SWEEP_EVERY, MachinesLedger, may_have_leftovers
 from fleetkeeper.compute.machines.leftovers import Leftover, find_leftovers
 from fleetkeeper.compute.machines.names import Owner, model_fields, model_hash
 from fleetkeeper.compute.machines.reader import GroupListing, list_group, with_power

@@ -6,9 +6,9 @@ from functools import cache
 from typing import get_args
 
 import msgspec
+from msgspec.structs import replace
 
 from fleetkeeper.compute.arm.classify import classify
-from msgspec.structs import replace
 from fleetkeeper.compute.machines.failures import also_affected, with_addresses_as_a_quota
 from fleetkeeper.compute.machines.leftovers import SETTLED_AFTER
 from fleetkeeper.compute.machines.names import launch_id_of
@@ -139,7 +139,9 @@ class MachinesLedger:
             return state
         backoff = state.backoffs[scope_of("grow", write.offering)]
         alike = also_affected(write.failure, _selection(state).choices)
-        return replace(state, backoffs=state.backoffs | {scope_of("grow", each.name): backoff for each in alike})
+        return replace(
+            state, backoffs=state.backoffs | {scope_of("grow", each.name): backoff for each in alike}
+        )
 
     def failure_kind(self, code: str) -> FailureKind:
         return with_addresses_as_a_quota(classify(None, {"code": code})).kind

@@ -9,8 +9,8 @@ from azure.core.rest import HttpRequest
 from msgspec.structs import replace
 
 from fleetkeeper.compute.arm.client import Arm, no_answer
-from fleetkeeper.compute.machines.ledger import LARGEST_BATCH
 from fleetkeeper.compute.machines.failures import with_addresses_as_a_quota
+from fleetkeeper.compute.machines.ledger import LARGEST_BATCH
 from fleetkeeper.compute.machines.leftovers import Leftover
 from fleetkeeper.compute.machines.names import Owner, model_hash, vm_name
 from fleetkeeper.compute.machines.request import Json, Order, vm_body

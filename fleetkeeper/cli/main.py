@@ -33,11 +33,13 @@ from fleetkeeper.cli import (
     why,
 )
 from fleetkeeper.cli.errors import Failed
+from fleetkeeper.cli.help import PlainHelpGroup
 from fleetkeeper.cli.output import note
 from fleetkeeper.common.errors import Forbidden, Refused, Unauthorized
 
 app = typer.Typer(
-    help="Keeps CI and batch workers on Azure VM scale sets at the right size and on the current model.",
+    cls=PlainHelpGroup,
+    help="Keeps CI and batch workers on Azure at the right size and on the current image.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},

@@ -78,6 +78,9 @@ class Pool(Section):
     )
     boot_timeout: Duration = 900.0
     lost_after: Duration = 60.0
+    busy_lost_after: Duration = Field(
+        420.0, description="The same for a node whose job fills it. Follows lost_after if only that is set."
+    )
     remove_lost_after: DurationOrNever = None
     retry_interval: Duration = 300.0
     resync_interval: Duration = 300.0
@@ -94,6 +97,13 @@ class Pool(Section):
         if isinstance(kind, str) and kind not in KNOWS_WHO_IS_BUSY and value.get("busy") is None:
             return {**value, "busy": "always"}
         return value
+
+    @model_validator(mode="after")
+    def _lost_after_covers_busy_nodes_too(self) -> Self:
+        written = self.model_fields_set
+        if "lost_after" in written and "busy_lost_after" not in written:
+            object.__setattr__(self, "busy_lost_after", self.lost_after)
+        return self
 
     @model_serializer(mode="wrap")
     def _as_written(self, serialize: SerializerFunctionWrapHandler) -> Any:

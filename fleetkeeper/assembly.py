@@ -13,7 +13,8 @@ from fleetkeeper.compute.aks.access import AksClusters
 from fleetkeeper.compute.aks.group import NodePoolGroup
 from fleetkeeper.compute.aks.reader import AksReader
 from fleetkeeper.compute.arm.gate import StoredGate
-from fleetkeeper.compute.machines.group import Deployment, MachinesGroup
+from fleetkeeper.compute.machines.deployment import Deployment
+from fleetkeeper.compute.machines.group import MachinesGroup
 from fleetkeeper.compute.prices import RetailPrices
 from fleetkeeper.compute.scale_set.group import ScaleSetGroup
 from fleetkeeper.compute.scale_set.reader import AzureCompute
@@ -60,6 +61,7 @@ def assemble(
         now=now,
         random=rng,
         select=lambda section: machines.select(app, section),
+        has_prices=lambda region: machines.has_prices(app, region),
         all_sets=lambda: machines.all_sets(app),
         boot_documents=lambda pool_name, vm_names: _boot_documents(app, pool_name, vm_names),
     )

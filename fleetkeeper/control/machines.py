@@ -43,6 +43,10 @@ async def select(app: App, machines: Machines) -> Selection:
     return _selection(machines, market, await stored_prices(app, market.region, await _currency(app)))
 
 
+async def has_prices(app: App, region: str) -> bool:
+    return bool(await stored_prices(app, region, await _currency(app)))
+
+
 async def describe(app: App, machines: Machines) -> MachinesReport:
     """Say what a pool with this section would get, before there is such a pool."""
     machines = machines.with_defaults(*settings.machine_defaults(app.settings))

@@ -74,7 +74,7 @@ RULES: dict[Reason, Rule] = {
     "cannot_reimage": Rule(
         "remove",
         "out",
-        "It needs a fresh disk, and Azure cannot reimage it, so it is replaced.",
+        "It needs a fresh disk, so it is deleted, and new work gets a new VM.",
         may_interrupt=True,
     ),
     "reimage": Rule("reimage", "returning", "An operator asked for a reimage.", may_interrupt=True),

@@ -114,8 +114,10 @@ async def test_a_new_subscription_runs_as_many_jobs_as_it_has_addresses(world, s
 @pytest.mark.parametrize("switches", [Switches(vm_list_lag=40)])
 @simulated
 async def test_a_lost_reply_never_makes_two_vms(world, switches, honoured):
+    machines, _ = await start(world, nodes=0, switches=MachineSwitches(if_none_match_honoured=honoured))
+    await world.run_for(30)
     world.cloud.faults.lost_reply = 0.4
-    machines, _ = await start(world, nodes=10, switches=MachineSwitches(if_none_match_honoured=honoured))
+    await configure(world, nodes=10)
     await world.run_for(600)
     assert (len(machines.created), len(machines.running)) == (10, 10)
 

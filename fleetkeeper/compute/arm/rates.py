@@ -16,6 +16,8 @@ class Bucket(NamedTuple):
     per_set: bool = False
     keep: float = 0
     """The share that this sort of call leaves for more pressing ones."""
+    callers: int = 1
+    """Each caller has such a bucket, and the subscription allows as much as this many of them together."""
 
 
 def _compute(name: str, size: float, per_minute: float, per_set: bool = False) -> Bucket:
@@ -24,10 +26,10 @@ def _compute(name: str, size: float, per_minute: float, per_set: bool = False) -
 
 
 _READS = Bucket("reads", 250, 1500)
-_WRITES = Bucket("writes", 200, 600)
+_WRITES = Bucket("writes", 200 - 10, 600 - 10, callers=15)
 _LISTS = _compute("lists", 1080, 360)
 _VM_LISTS = _compute("vm-lists", 900, 300)
-_DELETES = Bucket("deletes", 200, 600)
+_DELETES = _WRITES._replace(name="deletes")
 _UPDATES = _compute("updates", 1500, 500)
 _SET_UPDATES = _compute("update", 12, 4, per_set=True)
 _SET_GETS = _compute("get", 36, 12, per_set=True)
@@ -106,6 +108,8 @@ def available(allowance: Allowance, kind: CallKind, share: float, now: float, ac
 
 def _our_part(bucket: Bucket, set_key: str | None, share: float, acting: bool) -> tuple[str, float, float]:
     """The bucket's stored name, the seconds for each of our tokens, and how many this call may use."""
-    name, part = (f"{bucket.name}:{set_key}", 1.0) if bucket.per_set else (bucket.name, share)
+    name, part = (
+        (f"{bucket.name}:{set_key}", 1.0) if bucket.per_set else (bucket.name, min(1, share * bucket.callers))
+    )
     keep = bucket.keep if acting else _KEPT_FOR_ACTIONS
     return name, 60 / (bucket.per_minute * part), bucket.size * part * (1 - keep)

@@ -1,16 +1,15 @@
 """A pool's own machines behind the `NodeGroup` port."""
 
 import asyncio
-import random
 import zlib
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
 
 from fleetkeeper.compute.machines import power
+from fleetkeeper.compute.machines.deployment import Deployment
 from fleetkeeper.compute.machines.failures import with_addresses_as_a_quota
 from fleetkeeper.compute.machines.ledger import SWEEP_EVERY, MachinesLedger, may_have_leftovers
 from fleetkeeper.compute.machines.leftovers import Leftover, find_leftovers
@@ -18,32 +17,14 @@ from fleetkeeper.compute.machines.names import Owner, model_fields, model_hash
 from fleetkeeper.compute.machines.reader import GroupListing, list_group, with_power
 from fleetkeeper.compute.machines.selection import current_selection
 from fleetkeeper.compute.machines.writer import MachinesWriter
-from fleetkeeper.compute.scale_set.reader import AzureCompute
-from fleetkeeper.config.machines import Machines
 from fleetkeeper.config.sets import MachinesSet
 from fleetkeeper.control.ports import AzureError, Deferred, GroupView, ReadRequest
-from fleetkeeper.core.cloud import Leftovers, Progress, ScaleSet, Selection, Vm
+from fleetkeeper.core.cloud import Leftovers, Progress, ScaleSet, Vm
 from fleetkeeper.core.intents import Launch, Trim
 from fleetkeeper.core.sets import SetState
 
 _SWEEP_ANYWAY_EVERY = 6 * 3600.0
 """Leftovers are looked for this often even if nothing has happened, in case a stored row was lost."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Deployment:
-    """What the driver needs from the rest of the app."""
-
-    name: str
-    """This goes into a tag, and tells this deployment's VMs from another's."""
-    compute: AzureCompute
-    now: Callable[[], float]
-    random: random.Random
-    select: Callable[[Machines], Awaitable[Selection]]
-    all_sets: Callable[[], Awaitable[list[MachinesSet]]]
-    """Gives the machines of every pool."""
-    boot_documents: Callable[[str, Sequence[str]], Awaitable[Mapping[str, str]]]
-    """Gives, for a pool's name and the names of new VMs, each VM's custom data."""
 
 
 class MachinesGroup:
@@ -71,9 +52,7 @@ class MachinesGroup:
         nodes = {node.id: node for node in request.nodes}
         async with asyncio.timeout(request.timeout):
             listed = self._own(await list_group(self._arm, self._ref))
-            selection = await current_selection(
-                deployment.select, self._entry, state, listed, deployment.now()
-            )
+            selection = await current_selection(deployment, self._entry, state, listed)
             asked = power.worth_reading(listed, nodes, deployment.random)
             read = await with_power(self._arm, self._ref, asked)
             sizes = tuple(dict.fromkeys(choice.size for choice in selection.choices))

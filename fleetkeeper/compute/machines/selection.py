@@ -1,12 +1,12 @@
 """Keeps a pool's choice of sizes current, without reading quotas and prices for every listing."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from fleetkeeper.common.errors import Refused
+from fleetkeeper.compute.machines.deployment import Deployment
 from fleetkeeper.compute.machines.names import model_hash
-from fleetkeeper.config.machines import Machines
 from fleetkeeper.config.sets import MachinesSet
 from fleetkeeper.control.ports import AzureError, Deferred
 from fleetkeeper.core.cloud import Choice, Failure, Selection, Vm
@@ -19,19 +19,19 @@ _WITHDRAWN_KEPT_FOR = 1800.0
 
 
 async def current_selection(
-    select: Callable[[Machines], Awaitable[Selection]],
+    deployment: Deployment,
     entry: MachinesSet,
     state: SetState,
     vms: Sequence[Vm],
-    now: float,
 ) -> Selection:
     """Return the sizes to ask for, followed by those that are only still in use."""
+    now = deployment.now()
     last = state.spec.selection if state.spec else None
     is_same_model = state.spec is not None and state.spec.profile_hash == model_hash(entry)
     selection = last if is_same_model else None
-    if selection is None or _is_outdated(selection, state, now):
+    if selection is None or await _is_outdated(deployment, selection, state):
         try:
-            selection = replace(await select(entry.machines), chosen_at=now)
+            selection = replace(await deployment.select(entry.machines), chosen_at=now)
         except Refused as refusal:
             raise AzureError(Failure("config", "NoPlaceForMachines", str(refusal))) from None
         except (AzureError, Deferred):
@@ -41,10 +41,10 @@ async def current_selection(
     return replace(selection, choices=_with_withdrawn(selection, last, vms, now))
 
 
-def _is_outdated(selection: Selection, state: SetState, now: float) -> bool:
-    if now - selection.chosen_at >= _GOOD_FOR:
+async def _is_outdated(deployment: Deployment, selection: Selection, state: SetState) -> bool:
+    if deployment.now() - selection.chosen_at >= _GOOD_FOR:
         return True
-    if state.prices and not selection.priced:
+    if not selection.priced and await deployment.has_prices(selection.region):
         return True
     # A refusal may have shown that a family has no quota, and then another family should take its place.
     refusals = (each for each in state.backoffs.values() if each.failure.kind == "quota")

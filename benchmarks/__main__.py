@@ -20,6 +20,7 @@ NAMES = (
     "cost",
     "replay",
     "race",
+    "machines",
     "faults",
 )
 

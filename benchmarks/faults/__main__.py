@@ -2,16 +2,17 @@
 
 import argparse
 import gc
+import math
 import sys
 import time
 import traceback
 from multiprocessing import get_context
 
-from benchmarks.faults import FIRST_AKS_SEED, run_seed
+from benchmarks.faults import FIRST_AKS_SEED, FIRST_MACHINES_SEED, run_seed
 
 _WARM_UP_SEED = 0
-_SHARE_ON_AKS = 0.2
-"""Of the seeds that are run when no first seed is given."""
+_SHARES = {0: 0.6, FIRST_AKS_SEED: 0.2, FIRST_MACHINES_SEED: 0.2}
+"""How the seeds are shared among the ranges when no first seed is given."""
 
 
 def _problems(seed: int) -> list[str]:
@@ -25,8 +26,8 @@ def _problems(seed: int) -> list[str]:
 def _seeds(first: int | None, count: int) -> list[int]:
     if first is not None:
         return list(range(first, first + count))
-    on_aks = round(count * _SHARE_ON_AKS)
-    return [*range(count - on_aks), *range(FIRST_AKS_SEED, FIRST_AKS_SEED + on_aks)]
+    seeds = [start + n for start, share in _SHARES.items() for n in range(math.ceil(count * share))]
+    return seeds[:count]
 
 
 def main(first: int | None = None, count: int = 2500, processes: int | None = None) -> None:

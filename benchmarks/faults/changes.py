@@ -24,7 +24,7 @@ class Changes:
     async def reconfigure(self, tenant: Tenant, _: ScaleSet) -> None:
         rng, config = self._rng, tenant.config
         edits: list[Callable[[dict[str, Any]], object]] = [
-            lambda config: config["scale_sets"].reverse(),
+            lambda config: config.get("scale_sets", []).reverse(),
             lambda config: config.update(strategy=rng.choice(("ordered", "balanced"))),
             lambda config: config.update(mode=rng.choices(("manage", "grow", "observe"), (8, 1, 1))[0]),
         ]
@@ -40,6 +40,9 @@ class Changes:
         tenant.name = tenant.name.swapcase()
         await apply(self._world, self._fleet)
 
+    async def change_machines(self, tenant: Tenant, **settings: object) -> None:
+        await self._edit(tenant, lambda config: config["machines"].update(settings))
+
     def delete_a_set(self, tenant: Tenant, scale_set: ScaleSet) -> None:
         """It stays in the configuration. The last set is spared, as it is the one without a ceiling."""
         if scale_set is not tenant.sets[-1]:
@@ -48,7 +51,9 @@ class Changes:
             tenant.deleted.append(scale_set)
 
     def resize_a_set(self, tenant: Tenant, scale_set: ScaleSet) -> None:
-        if not scale_set.node_pool and scale_set.size.cpus < 8 and scale_set.models_in_use < 8:
+        if "machines" in tenant.config:
+            self._world.tasks.spawn(self.change_machines(tenant, cpus=4))
+        elif not scale_set.node_pool and scale_set.size.cpus < 8 and scale_set.models_in_use < 8:
             self._world.cloud.change_size(scale_set, _LARGER)
             self._world.tasks.spawn(self._follow_size(tenant, scale_set))
 

@@ -4,10 +4,12 @@ import random
 from dataclasses import dataclass, field
 from typing import Any
 
+from benchmarks.faults.machines import with_machines
 from fleetkeeper.simulator.batch.pool import Batch
 from fleetkeeper.simulator.ci import Ci
 from fleetkeeper.simulator.ci_queue import keep_queue
 from fleetkeeper.simulator.cloud import ScaleSet
+from fleetkeeper.simulator.cloud.standalone import MachinePool
 from fleetkeeper.simulator.world import World
 
 _SIZES = ("Standard_D2s_v5", "Standard_D4s_v5", "Standard_D4s_v5", "Standard_E8s_v5")
@@ -38,13 +40,15 @@ async def apply(world: World, fleet: list[Tenant]) -> None:
 
 
 def _tenant(world: World, rng: random.Random, name: str) -> Tenant:
-    count = rng.choice((1, 1, 2, 2, 3))
-    sets = [_scale_set(world, rng, f"{name}{n}", last=n == count - 1) for n in range(count)]
+    has_machines = bool(world.cloud.standalone.groups) and rng.random() < 0.85
+    sets: list[ScaleSet] = [world.add_machines(name)] if has_machines else _scale_sets(world, rng, name)
     demand = rng.choice(_DEMANDS)
-    if demand == "external" and any(each.node_pool for each in sets):
-        # AKS reimages no node, so a pool that may not delete either could do nothing there.
+    if demand == "external" and (has_machines or any(each.node_pool for each in sets)):
+        # Neither kind of node is ever reimaged, so a pool that may not delete could do nothing there.
         demand = "nomad"
     config = _config(rng, demand, sets)
+    if has_machines:
+        config = with_machines(config, rng)
     if demand == "jobs":
         return Tenant(name, sets, config, world.add_batch(name, *sets))
     ci = world.add_ci(name, *sets)
@@ -52,6 +56,11 @@ def _tenant(world: World, rng: random.Random, name: str) -> Tenant:
     if demand == "queue":
         world.tasks.spawn(keep_queue(world, ci, config["demand"]["name"]))
     return Tenant(name, sets, config, ci)
+
+
+def _scale_sets(world: World, rng: random.Random, name: str) -> list[ScaleSet]:
+    count = rng.choice((1, 1, 2, 2, 3))
+    return [_scale_set(world, rng, f"{name}{n}", last=n == count - 1) for n in range(count)]
 
 
 def _scale_set(world: World, rng: random.Random, name: str, last: bool) -> ScaleSet:
@@ -77,7 +86,7 @@ def _config(rng: random.Random, demand: str, sets: list[ScaleSet]) -> dict[str, 
     details: dict[str, dict[str, object]] = {
         "target": {"nodes": rng.randint(1, 6)},
         "nomad": {"address": "http://127.0.0.1:9"},
-        "queue": {"name": f"work-{sets[0].label}"},
+        "queue": {"name": f"work-{sets[0].name if isinstance(sets[0], MachinePool) else sets[0].label}"},
     }
     config: dict[str, Any] = {
         "mode": rng.choices(("manage", "grow", "observe"), (8, 1, 1))[0],

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 
 from benchmarks.faults.fleet import Tenant
+from benchmarks.faults.machines import is_outdated
 from fleetkeeper.compute.scale_set.ledger import REIMAGE_REFUSED
 from fleetkeeper.config import Pool
 from fleetkeeper.control.store import rows, storage
 from fleetkeeper.core.status import PoolStatus
 from fleetkeeper.simulator.batch.pool import Batch
 from fleetkeeper.simulator.cloud import ScaleSet, Vm
+from fleetkeeper.simulator.cloud.standalone import MachinePool
 from fleetkeeper.simulator.cloud.writes import MODEL_LIMIT
 from fleetkeeper.simulator.world import World
 
@@ -17,7 +19,7 @@ async def unsettled(world: World, fleet: list[Tenant]) -> list[str]:
     pools, status, found = (await world.app.fleet.read()).pools, await world.status(), []
     for tenant in fleet:
         pool = pools[tenant.name]
-        lines = list(_misreported(tenant, status.pools[tenant.name]))
+        lines = list(_misreported(tenant, pool, status.pools[tenant.name]))
         if await world.tables.query(storage.POOLS, rows.partition(tenant.name), *storage.prefix(rows.INTENT)):
             lines.append("an action is still stored")
         if pool.mode == "manage" and not _deadlocked(world, tenant, status.pools[tenant.name]):
@@ -28,22 +30,24 @@ async def unsettled(world: World, fleet: list[Tenant]) -> list[str]:
     return found
 
 
-def _misreported(tenant: Tenant, status: PoolStatus) -> Iterator[str]:
+def _misreported(tenant: Tenant, pool: Pool, status: PoolStatus) -> Iterator[str]:
     for scale_set in tenant.deleted:
         if nodes := status.scale_sets[scale_set.label].nodes:
             yield f"status shows {nodes} nodes in {scale_set.name}, which was deleted"
     for scale_set in tenant.sets:
         shown = status.scale_sets[scale_set.label]
-        if (shown.nodes, shown.stale) != (len(scale_set.vms), len(_stale(scale_set))):
+        if (shown.nodes, shown.stale) != (len(scale_set.vms), len(_stale(pool, scale_set))):
             yield f"status shows {shown.nodes} nodes, {shown.stale} stale, for {scale_set.vms}"
-        if scale_set.node_pool:
+        if scale_set.node_pool or isinstance(scale_set, MachinePool):
             continue
         if not shown.models.at_least <= scale_set.models_in_use <= shown.models.at_most:
             yield f"status shows {shown.models} for {scale_set.vms} on model {scale_set.model.number}"
 
 
-def _stale(scale_set: ScaleSet) -> list[Vm]:
+def _stale(pool: Pool, scale_set: ScaleSet) -> list[Vm]:
     """The models beneath a node pool are AKS's own business."""
+    if isinstance(scale_set, MachinePool):
+        return [vm for vm in scale_set.vms if is_outdated(vm, pool)]
     return [] if scale_set.node_pool else scale_set.stale
 
 
@@ -65,6 +69,9 @@ def _says_it_cannot_upgrade(status: PoolStatus, scale_set: ScaleSet) -> bool:
 
 def _unkempt(world: World, tenant: Tenant, pool: Pool, status: PoolStatus) -> Iterator[str]:
     for scale_set in tenant.sets:
+        if isinstance(scale_set, MachinePool):
+            yield from (f"{part} was left behind" for part in scale_set.leftovers)
+        stale = _stale(pool, scale_set)
         # A VM that can be neither upgraded nor deleted has to stay stale, and status must say so.
         no_way = scale_set.flexible and not (world.cloud.switches.flexible_sets_upgrade or pool.owns_size)
         excused = scale_set.node_pool or (no_way and _says_it_cannot_upgrade(status, scale_set))
@@ -81,7 +88,7 @@ def _unkempt(world: World, tenant: Tenant, pool: Pool, status: PoolStatus) -> It
             if not vm.up:
                 if pool.owns_size or vm.provisioning not in ("Succeeded", "Failed"):
                     yield f"{vm} is not running"
-            elif pool.busy != "always" and not excused and (vm.stale or (vm.disk.image != vm.model.image)):
+            elif pool.busy != "always" and not excused and (vm in stale or (vm.disk.image != vm.model.image)):
                 yield f"{vm} is stale"
             elif pool.reports and not (guest and (guest.open or may_stay_closed)):
                 yield f"{vm} takes no work"
@@ -92,7 +99,7 @@ def _wrong_size(tenant: Tenant, pool: Pool, status: PoolStatus) -> Iterator[str]
         target = pool.demand.nodes or 0 if pool.demand.type == "target" else 0
         spares = max(pool.spare_nodes, status.forecast.spares if status.forecast else 0)
         wanted, there = max(pool.min_nodes, target + spares), sum(len(s.vms) for s in tenant.sets)
-        if pool.min_nodes_on == "spot" and not any(s.spot for s in tenant.sets):
+        if pool.min_nodes_on == "spot" and not (pool.machines or any(s.spot for s in tenant.sets)):
             wanted = target
         if there < wanted or (there > wanted and pool.busy != "always"):
             yield f"{there} VMs exist and {wanted} are wanted"

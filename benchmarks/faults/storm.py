@@ -8,14 +8,25 @@ from functools import partial
 
 from benchmarks.faults.changes import Changes
 from benchmarks.faults.fleet import Tenant
+from benchmarks.faults.machines import publish_image
 from fleetkeeper.common.errors import Refused
 from fleetkeeper.control.operator import orders, overrides
 from fleetkeeper.control.store.nodes import list_nodes
 from fleetkeeper.simulator.batch.pool import Batch
 from fleetkeeper.simulator.ci import Ci
 from fleetkeeper.simulator.clock import later
-from fleetkeeper.simulator.cloud import FLEETKEEPER, READS, WRITES, ArmError, ScaleSet, Vm
+from fleetkeeper.simulator.cloud import (
+    FLEETKEEPER,
+    READS,
+    REGION,
+    SUBSCRIPTION,
+    WRITES,
+    ArmError,
+    ScaleSet,
+    Vm,
+)
 from fleetkeeper.simulator.cloud.quotas import AMPLE, NAMES
+from fleetkeeper.simulator.cloud.resources import Broken
 from fleetkeeper.simulator.world import World
 
 WORST_CHANCES = {
@@ -34,15 +45,16 @@ WORST_CHANCES = {
     "slow_vm": 0.3,
     "stuck_operation": 0.05,
 }
+_IMAGE_FAULTS: tuple[Broken | None, ...] = (None, None, None, None, "silent", "provisioning")
 
 
 class Storm:
     def __init__(self, world: World, fleet: list[Tenant], rng: random.Random) -> None:
         self._world, self._cloud, self._fleet, self._rng = world, world.cloud, fleet, rng
+        self._changes = Changes(world, fleet, rng)
 
     async def rage(self, seconds: float) -> None:
-        world, rng = self._world, self._rng
-        changes = Changes(world, self._fleet, rng)
+        world, rng, changes = self._world, self._rng, self._changes
         self._set_chances(lambda worst: worst * rng.choice((0, 0, 0.2, 1)))
         blows: dict[Callable[[Tenant, ScaleSet], Awaitable[None] | None], float] = {
             self._submit: 10,
@@ -69,6 +81,8 @@ class Storm:
         }
         if self._cloud.aks.clusters:
             blows |= {self._turn_an_autoscaler_on: 1, self._stop_the_cluster: 0.5}
+        if self._cloud.standalone.groups:
+            blows |= {self._limit_addresses: 1}
         while world.time < seconds:
             tenant = rng.choice(self._fleet)
             (blow,) = rng.choices(list(blows), list(blows.values()))
@@ -84,11 +98,15 @@ class Storm:
         cloud.restock()
         cloud.release_stuck()
         cloud.guards.refusals[:] = []
-        for name in NAMES:
+        for name in (*NAMES, *(size.family for size in cloud.sizes.values())):
             cloud.quotas.set(name, AMPLE)
+        cloud.standalone.address_limit = AMPLE
         await overrides.resume(world.app, None)
         for tenant in self._fleet:
             world.tasks.spawn(self._release(tenant))
+            if "machines" in tenant.config:
+                world.tasks.spawn(self._mend_machines(tenant))
+                continue
             for scale_set in tenant.sets:
                 world.tasks.spawn(self._mend(scale_set))
 
@@ -99,6 +117,11 @@ class Storm:
                 with suppress(Refused):
                     await orders.give(app, tenant.name, node.id, None)
             await self._world.run_for(30)
+
+    async def _mend_machines(self, tenant: Tenant) -> None:
+        image = self._cloud.standalone.image(tenant.config["machines"].get("image", ""))
+        if image and image.broken:
+            await self._changes.change_machines(tenant, image=publish_image(self._cloud, None))
 
     async def _mend(self, scale_set: ScaleSet) -> None:
         """Publish a good image, and delete the broken VMs that others made: no rule lets us touch those."""
@@ -141,18 +164,21 @@ class Storm:
 
     def _evict(self, _: Tenant, scale_set: ScaleSet) -> None:
         rng = self._rng
-        for vm in self._some(scale_set.running, rng.random()) if scale_set.spot else ():
+        spot = [vm for vm in scale_set.running if vm.spot]
+        for vm in self._some(spot, rng.random()) if scale_set.spot or spot else ():
             self._cloud.evict(vm, notice=rng.random() < 0.7, events=rng.random() < 0.7)
 
-    def _change_model(self, _: Tenant, scale_set: ScaleSet) -> None:
+    async def _change_model(self, tenant: Tenant, scale_set: ScaleSet) -> None:
         rng = self._rng
-        if scale_set.node_pool:
+        if "machines" in tenant.config:
+            image = publish_image(self._cloud, rng.choice(_IMAGE_FAULTS))
+            await self._changes.change_machines(tenant, image=image)
+        elif scale_set.node_pool:
             self._cloud.aks.upgrade(scale_set)
         elif rng.random() < 0.3:
             self._cloud.change_model(scale_set, {"osProfile": {"customData": str(rng.random())}})
         elif scale_set.models_in_use < 8:  # At the limit, Azure would refuse the good image too.
-            broken = rng.choice((None, None, None, None, "silent", "provisioning"))
-            self._cloud.change_model(scale_set, broken=broken)  # type: ignore[arg-type]
+            self._cloud.change_model(scale_set, broken=rng.choice(_IMAGE_FAULTS))
 
     def _turn_an_autoscaler_on(self, _: Tenant, scale_set: ScaleSet) -> None:
         if scale_set.node_pool:
@@ -165,18 +191,18 @@ class Storm:
             self._cloud.aks.stop(scale_set.node_pool.cluster)
             later(self._rng.uniform(60, 400), self._cloud.aks.start, scale_set.node_pool.cluster)
 
-    def _write_from_outside(self, _: Tenant, scale_set: ScaleSet) -> None:
-        if self._rng.random() < 0.5:
+    def _write_from_outside(self, tenant: Tenant, scale_set: ScaleSet) -> None:
+        if self._rng.random() < 0.5 and "machines" not in tenant.config:
             self._cloud.resize(scale_set, max(0, scale_set.target + self._rng.choice((-1, 1, 2))))
         elif vms := self._some(scale_set.running):
             self._cloud.delete(vms)
 
-    def _harm_a_vm(self, _: Tenant, scale_set: ScaleSet) -> None:
+    def _harm_a_vm(self, tenant: Tenant, scale_set: ScaleSet) -> None:
         cloud = self._cloud
         harms: tuple[Callable[[Vm], None], ...] = (
             cloud.deallocate,
             lambda vm: cloud.fail(vm, "VMExtensionProvisioningError", running=True),
-            cloud.protect,
+            *([] if "machines" in tenant.config else [cloud.protect]),
         )
         for vm in self._some([vm for vm in scale_set.running if vm.provisioning == "Succeeded"]):
             self._rng.choice(harms)(vm)
@@ -187,13 +213,23 @@ class Storm:
             guests[vm].cut_off = True
             later(self._rng.uniform(20, 400), setattr, guests[vm], "cut_off", False)
 
-    def _run_out_of_stock(self, _: Tenant, scale_set: ScaleSet) -> None:
-        self._cloud.stock_out(scale_set, room=self._rng.randrange(3))
+    def _run_out_of_stock(self, tenant: Tenant, scale_set: ScaleSet) -> None:
+        rng, size, spot = self._rng, None, None
+        if "machines" in tenant.config:
+            size, spot = rng.choice((None, scale_set.size.name)), rng.choice((None, True, True))
+        self._cloud.stock_out(scale_set, size=size, spot=spot, room=rng.randrange(3))
         later(self._rng.uniform(60, 600), self._cloud.restock, scale_set)
 
     def _change_a_quota(self, _: Tenant, scale_set: ScaleSet) -> None:
-        name = "lowPriorityCores" if scale_set.spot else self._rng.choice(("cores", scale_set.size.family))
+        has_spot = scale_set.spot or any(vm.spot for vm in scale_set.vms[-1:])
+        name = "lowPriorityCores" if has_spot else self._rng.choice(("cores", scale_set.size.family))
         self._cloud.quotas.set(name, self._cloud.quotas.used(name) + self._rng.randrange(16))
+
+    def _limit_addresses(self, *_: object) -> None:
+        standalone = self._cloud.standalone
+        standalone.address_limit = standalone.parts.addresses_in(SUBSCRIPTION, REGION) + self._rng.randrange(
+            4
+        )
 
     def _refuse_calls(self, _: Tenant, scale_set: ScaleSet) -> None:
         rng = self._rng

@@ -10,7 +10,7 @@ from fleetkeeper.simulator.invariants import Violation
 from fleetkeeper.simulator.report import Check
 from fleetkeeper.simulator.scenario.measures import MEASURES
 from fleetkeeper.simulator.scenario.results import CaseResult, bounds_of, shown
-from fleetkeeper.simulator.scenario.schema import Expectation, Happening, Scenario
+from fleetkeeper.simulator.scenario.schema import Expectation, Happening, Scenario, sets_by_name
 
 MOST_MARKS = 100
 """A happening that repeats more often than this has only evenly spaced repeats marked."""
@@ -79,7 +79,7 @@ def _pools_touched(happening: Happening, scenario: Scenario) -> list[str]:
         name
         for name, pool in scenario.config.pools.items()
         if named_pool in (None, name)
-        if named_set in (None, *(entry.label for entry in pool.scale_sets))
+        if named_set in (None, *sets_by_name(name, pool))
     ]
 
 

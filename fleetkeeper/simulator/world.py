@@ -122,8 +122,12 @@ class World:
         standalone = self.cloud.standalone
         standalone.switches = switches or standalone.switches
         machines = standalone.add_pool(pool, **network)
-        self._around.settings.update(machines.app_settings(ENDPOINT, APP_URL) | self._around.settings)
-        self.app = Instance(self._around, sheltered=True).app()
+        settings = self._around.settings
+        if missing := {
+            k: v for k, v in machines.app_settings(ENDPOINT, APP_URL).items() if k not in settings
+        }:
+            settings.update(missing)
+            self.app = Instance(self._around, sheltered=True).app()
         return machines
 
     def add_ci(self, pool: str, *scale_sets: ScaleSet) -> Ci:

@@ -11,7 +11,7 @@ SETS = "/subscriptions/s/resourceGroups/ci/providers/Microsoft.Compute/virtualMa
 CI = {"mode": "manage", "demand": {"type": "push"}, "busy": "check-in", "max_nodes": 1}
 BATCH = {"mode": "manage", "demand": {"type": "jobs"}, "max_nodes": 1}
 OF_ONE_MOMENT = {
-    *("vms", "vms_running", "vms_stale", "capacity", "models", "halted_sets", "quota_unused"),
+    *("vms", "vms_running", "vms_stale", "capacity", "leftovers", "models", "halted_sets", "quota_unused"),
     *("jobs_waiting", "tasks_left", "batch_time", "batch_floor", "batch_time_over_floor"),
 }
 

@@ -99,11 +99,12 @@ class Cloud:
         return list(self._sets.values())
 
     def find(self, set_id: str) -> ScaleSet | None:
-        """By the id of a scale set, or of the node pool above it."""
+        """By the id of a scale set, of the node pool above it, or of a pool's machines."""
         if found := self._sets.get(set_id.lower()):
             return found
-        pools = (pool for cluster in self.aks.clusters for pool in cluster.node_pools)
-        return next((pool.scale_set for pool in pools if pool.id.lower() == set_id.lower()), None)
+        beneath = (pool.scale_set for cluster in self.aks.clusters for pool in cluster.node_pools)
+        others = (*beneath, *self.standalone.pools)
+        return next((each for each in others if each.entry_id.lower() == set_id.lower()), None)
 
     def handle(self, request: Request) -> Response | None:
         """Answer at once. None is a reply that got lost."""

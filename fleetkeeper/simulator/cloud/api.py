@@ -111,6 +111,7 @@ class Api:
         call.vm, call.path = route.parts.get("vm"), url.path
         if route.kind not in READS:
             call.is_write, call.if_match = True, request.headers.get("if-match")
+            call.if_none_match = request.headers.get("if-none-match")
             with suppress(msgspec.DecodeError):
                 call.body = msgspec.json.decode(request.body)
             if call.kind == "update" and call.capacity is not None:

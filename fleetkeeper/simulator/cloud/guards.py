@@ -49,7 +49,8 @@ _AKS_LIMITS = {
 """Each of these is counted for one resource. AKS counts its other calls for the whole subscription."""
 _AKS_POLLS, _OTHER_AKS_CALLS = (200, 120), (60, 60)
 _NETWORK_RATES = {"read": (10_000, 2000), "write": (1000, 200)}
-_ARM_RATES = {"read": (250, 1500), "write": (200, 600)}
+_ARM_RATES = {"read": (250, 1500), "write": (200, 600), "delete": (200, 600)}
+_BY_DELETE_METHOD = ("delete_vm", "delete_part")
 
 
 class _Bucket:
@@ -124,7 +125,7 @@ class Guards:
         return self._take_tokens(call, resource) if self.rate_limits else {}
 
     def _take_tokens(self, call: Call, resource: str) -> dict[str, str]:
-        sort = "write" if call.is_write else "read"
+        sort = "delete" if call.kind in _BY_DELETE_METHOD else "write" if call.is_write else "read"
         front = self._bucket((call.subscription, call.caller, sort), _ARM_RATES[sort], True)
         if wait := front.wait(call.at):
             raise errors.arm_throttled(sort, call.subscription, wait)

@@ -45,6 +45,7 @@ class Call:
     vm: str | None = None
     """The instance id in its path, if it goes to a single VM."""
     path: str = ""
+    if_none_match: str | None = None
 
     @property
     def is_to_network(self) -> bool:

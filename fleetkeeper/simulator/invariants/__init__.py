@@ -1,4 +1,4 @@
-"""The design's fifteen invariants, as far as they can be seen from the cloud, the workers and storage."""
+"""The design's invariants, as far as they can be seen from the cloud, the workers and storage."""
 
 from fleetkeeper.control.app import App
 from fleetkeeper.simulator.guests import Guests
@@ -7,6 +7,7 @@ from fleetkeeper.simulator.instance import Surroundings
 from fleetkeeper.simulator.invariants.base import Scene, Violation
 from fleetkeeper.simulator.invariants.ceilings import CeilingCheck
 from fleetkeeper.simulator.invariants.intents import IntentCheck
+from fleetkeeper.simulator.invariants.machines import MachinesCheck
 from fleetkeeper.simulator.invariants.policies import Policies
 from fleetkeeper.simulator.invariants.rates import RateCheck
 from fleetkeeper.simulator.invariants.records import RecordCheck
@@ -26,7 +27,13 @@ class Invariants:
         self.violations = scene.violations
         self._records, self._intents = RecordCheck(scene, host), IntentCheck(scene)
         # Ahead of the other watchers, so that a guest is seen as it was before it is stopped.
-        checks = (WorkCheck(scene), WriteCheck(scene), CeilingCheck(scene), RateCheck(scene))
+        checks = (
+            WorkCheck(scene),
+            WriteCheck(scene),
+            MachinesCheck(scene),
+            CeilingCheck(scene),
+            RateCheck(scene),
+        )
         around.cloud.watchers[:0] = (*checks, self._intents, StatusCheck(scene), SafeguardCheck(scene))
 
     async def check_history(self, app: App) -> None:

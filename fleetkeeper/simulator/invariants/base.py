@@ -30,6 +30,7 @@ NAMES = {
     13: "every wait has a deadline",
     14: "status is true",
     15: "a change of configuration drops no safeguard",
+    18: "machines are tagged, and nothing else is touched",
 }
 
 

@@ -6,7 +6,7 @@ from fleetkeeper.control.store import rows
 from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.status import PoolStatus
 from fleetkeeper.simulator.clock import now
-from fleetkeeper.simulator.cloud import FLEETKEEPER, Operation, ScaleSet, Vm
+from fleetkeeper.simulator.cloud import FLEETKEEPER, Operation, Vm
 from fleetkeeper.simulator.cloud.wire import StopCause
 from fleetkeeper.simulator.invariants.base import Check, Scene
 
@@ -37,12 +37,12 @@ class CeilingCheck(Check):
     def write_accepted(self, operation: Operation) -> None:
         if operation.caller != FLEETKEEPER:
             self._deleted_by_others |= {vm: now() for vm in operation.vms if vm.doomed}
-        if operation.caller != FLEETKEEPER or operation.kind != "resize" or not operation.vms:
+        if operation.caller != FLEETKEEPER or operation.kind not in ("resize", "create") or not operation.vms:
             return
         self._note_queued_deletes()
         pools = self.pools(operation.scale_set)
         for invariant, breach in ((6, self._over_ceiling), (3, self._over_target)):
-            breaches = [breach(pool, operation.scale_set) for pool in pools]
+            breaches = [breach(pool, operation.vms[0]) for pool in pools]
             if breaches and all(breaches):
                 self.broke(invariant, f"growing {operation.scale_set.name} made {breaches[0]}")
 
@@ -60,8 +60,8 @@ class CeilingCheck(Check):
             return False
         return vm.created_by == FLEETKEEPER or (vm.created_at < shown_by and entry.id not in self._unread)
 
-    def _over_ceiling(self, pool: Pool, grown: ScaleSet) -> str | None:
-        members = self._members(pool)
+    def _over_ceiling(self, pool: Pool, new: Vm) -> str | None:
+        grown, members = new.scale_set, self._members(pool)
         total = sum(len(vms) for _, vms in members)
         if pool.max_nodes is not None and total > pool.max_nodes:
             return f"{total} VMs in a pool with max_nodes {pool.max_nodes}"
@@ -73,7 +73,7 @@ class CeilingCheck(Check):
             ):
                 return f"{len(vms)} VMs in a set with max_nodes {entry.max_nodes}"
         cost = sum(
-            entry.hourly_price or 0
+            vm.size.hourly_price(vm.spot) if entry.ref.is_machines else entry.hourly_price or 0
             for entry, vms in members
             for vm in vms
             if vm.billed or vm.provisioning == "Creating"
@@ -91,19 +91,19 @@ class CeilingCheck(Check):
         if any(now() - vm.created_at >= pool.boot_timeout for pool in self.pools(vm.scale_set)):
             self._taken_by_azure[vm] = now()
 
-    def _over_target(self, pool: Pool, grown: ScaleSet) -> str | None:
+    def _over_target(self, pool: Pool, new: Vm) -> str | None:
         """Counts only VMs that Fleetkeeper has no reason to replace, as it has those on costlier sets."""
         target = pool.demand.nodes if pool.demand.type == "target" else None
         if target is None:
             return None
-        floor, spares = pool.floors(now())
+        grown, (floor, spares) = new.scale_set, pool.floors(now())
         # Draining a set is an operator's order to replace each of its VMs.
         members = [vms for entry, vms in self._members(pool) if not isinstance(entry, DrainingSet)]
-        kept = [own for own in members if own and not self._may_be_costlier(own[0].scale_set, grown, pool)]
-        vms = [vm for own in kept for vm in own]
+        vms = [vm for own in members for vm in own if not self._may_be_costlier(vm, new, pool)]
         # Capacity is absolute, so a write also replaces VMs that left too lately for any read to show it.
         left = (*self._taken_by_azure.items(), *self._deleted_by_others.items())
-        unseen = sum(vm.scale_set is grown and now() - at < _NOTICING for vm, at in left) if self._lags else 0
+        lately_left = sum(vm.scale_set is grown and now() - at < _NOTICING for vm, at in left)
+        unseen = lately_left if self._lags and not pool.machines else 0
         # A VM that is due for renewal is replaced before it goes, and `max_unavailable` bounds how many are.
         due = sum(self._is_due_for_renewal(vm, pool) for vm in vms)
         renewals = min(due, pool.unavailable_limit(sum(map(len, members))))
@@ -122,6 +122,8 @@ class CeilingCheck(Check):
         """Whether the VM is past `max_age`, or is stale in a set that refuses to bring it up to date."""
         if pool.max_age is not None and now() - vm.created_at >= pool.max_age - self.scene.skew:
             return True
+        if pool.machines:
+            return vm.stale
         switches = self.cloud.switches
         # An upgrade whose reimage is refused leaves a VM that reads current.
         may_be_old = vm.stale or (vm.model.number > 1 and not switches.flexible_sets_reimage)
@@ -137,11 +139,11 @@ class CeilingCheck(Check):
     def _lags(self) -> bool:
         return bool(self.cloud.switches.set_read_lag or self.cloud.switches.vm_list_lag)
 
-    def _may_be_costlier(self, other: ScaleSet, grown: ScaleSet, pool: Pool) -> bool:
-        if pool.strategy == "balanced":
-            return grown.spot and not other.spot
+    def _may_be_costlier(self, other: Vm, new: Vm, pool: Pool) -> bool:
+        if pool.strategy == "balanced" or pool.machines:
+            return new.spot and not other.spot
         order = [entry.id.lower() for entry in pool.scale_sets]
-        return order.index(other.entry_id.lower()) > order.index(grown.entry_id.lower())
+        return order.index(other.scale_set.entry_id.lower()) > order.index(new.scale_set.entry_id.lower())
 
     def _is_sound(self, vm: Vm, pool: Pool) -> bool:
         if vm.doomed or vm.noticed:

@@ -4,7 +4,7 @@ from collections import Counter
 
 from fleetkeeper.common.durations import format_time
 from fleetkeeper.compute.counted.capacity import CapacityWrite
-from fleetkeeper.config.set_ids import parse_set_id
+from fleetkeeper.config.set_ids import parse_any_set_id
 from fleetkeeper.control.app import App
 from fleetkeeper.control.store import history, rows
 from fleetkeeper.control.store.sets import IntentRow
@@ -21,7 +21,13 @@ _KINDS = {
     "reimage": ("reimage",),
     "deallocate": ("park",),
     "start": ("start",),
+    "create_vm": ("grow",),
+    "delete_vm": ("remove",),
+    "delete_part": ("trim",),
 }
+_BY_NAME = ("create_vm", "delete_vm", "delete_part")
+_TRIES_BY_NAME = 3
+"""A call that names its resource does nothing more when it is repeated."""
 _MOST_READ = 1_000_000
 
 
@@ -35,7 +41,7 @@ class IntentCheck(Check):
     def call_arrived(self, call: Call) -> None:
         if call.caller != FLEETKEEPER or not call.is_write or call.scale_set is None:
             return
-        key, name = parse_set_id(call.scale_set.entry_id).key, call.scale_set.name
+        key, name = parse_any_set_id(call.scale_set.entry_id).key, call.scale_set.name
         stored = ((pool, row.intent) for pool, row in self.scene.stored(rows.INTENT, IntentRow))
         found = [
             (pool, i)
@@ -46,14 +52,11 @@ class IntentCheck(Check):
             self.broke(4, f"a {call.kind} was sent to {name}, and no stored intent describes it")
             return
         pool, intent = self._sent[found[0][1].id] = found[0]
-        same = intent.id, call.kind, call.vm, call.capacity
+        same = intent.id, call.kind, call.path, call.capacity
         self._calls[same] += 1
-        # A capacity write is conditional on the set's version, so its one repetition cannot land too.
-        if self._calls[same] > (
-            2 if intent.kind == "grow" and call.if_match == CapacityWrite.of(intent).etag else 1
-        ):
+        if self._calls[same] > _most_tries(intent, call):
             self.broke(4, f"one intent sent the same {call.kind} to {name} {self._calls[same]} times")
-        if call.instance_ids:
+        if call.instance_ids and call.kind != "create_vm":
             nodes = (node for _, node in self.scene.stored(rows.NODE, Node, pool))
             taken = {n.vm.instance_id for n in nodes if n.commitment and n.commitment.intent == intent.id}
             if free := sorted(set(call.instance_ids) - taken):
@@ -79,9 +82,18 @@ class IntentCheck(Check):
                     self.broke(12, f"no decision of its own explains the {intent.kind} of {mark[1]}")
 
 
+def _most_tries(intent: Intent, call: Call) -> int:
+    if call.kind in _BY_NAME:
+        return _TRIES_BY_NAME
+    # A capacity write is conditional on the set's version, so its one repetition cannot land too.
+    return 2 if intent.kind == "grow" and call.if_match == CapacityWrite.of(intent).etag else 1
+
+
 def _describes(intent: Intent, call: Call) -> bool:
     if intent.kind not in _KINDS.get(call.kind, ()):
         return False
     if isinstance(intent, ActOnVms):
         return set(call.instance_ids or ()) <= set(intent.instances)
-    return CapacityWrite.of(intent).capacity == call.capacity
+    if call.kind == "create_vm":
+        return any(call.vm == f"fk-{intent.id}-{number}".lower() for number in range(intent.count))
+    return call.kind == "delete_part" or CapacityWrite.of(intent).capacity == call.capacity

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fleetkeeper.config import Config, Pool
 from fleetkeeper.control.store import storage
 from fleetkeeper.control.store.fleet import ADDRESS, Fleet, FleetRecord
+from fleetkeeper.settings import machine_defaults
 from fleetkeeper.simulator.clock import now
 from fleetkeeper.simulator.cloud import ScaleSet
 from fleetkeeper.simulator.instance import Surroundings
@@ -43,4 +44,6 @@ class Policies:
         if (call.name, call.partition) == (table, partition):
             text = self._around.tables.dump(table).get((partition, key))
             record = storage.decode(text, FleetRecord) if text else FleetRecord()
-            self._history.append((now(), record, Config.model_validate_json(record.config)))
+            config = Config.model_validate_json(record.config)
+            deployed = config.with_machine_defaults(*machine_defaults(self._around.settings))
+            self._history.append((now(), record, deployed))

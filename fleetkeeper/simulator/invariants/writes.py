@@ -17,9 +17,9 @@ DEADLINE = 900.0
 
 
 def _mode_allows(pool: Pool, kind: str) -> bool:
-    if kind in ("resize", "start"):
+    if kind in ("resize", "start", "create_vm", "delete_part"):
         return pool.mode != "observe" and pool.owns_size
-    return pool.mode == "manage" and (kind != "delete" or pool.owns_size)
+    return pool.mode == "manage" and (kind not in ("delete", "delete_vm") or pool.owns_size)
 
 
 def _changes_more_than_capacity(call: Call, scale_set: ScaleSet) -> bool:
@@ -40,9 +40,21 @@ class WriteCheck(Check):
         """The first and the latest since one of our writes was in flight."""
 
     def call_answered(self, call: Call) -> None:
-        scale_set = call.scale_set
-        if call.caller != FLEETKEEPER or call.error or scale_set is None:
+        if call.caller != FLEETKEEPER or call.error:
             return
+        for scale_set in self._subjects(call):
+            self._note_answer(call, scale_set)
+
+    def _subjects(self, call: Call) -> list[ScaleSet]:
+        """One listing of a resource group shows the machines of all its pools."""
+        if call.scale_set:
+            return [call.scale_set]
+        if call.kind != "list_flexible_vms":
+            return []
+        path = call.path.lower()
+        return [pool for pool in self.cloud.standalone.pools if path.startswith(f"{pool.group_id.lower()}/")]
+
+    def _note_answer(self, call: Call, scale_set: ScaleSet) -> None:
         if call.operation:
             self._quiet_listings[scale_set].clear()
         elif not call.reply_lost:
@@ -64,6 +76,8 @@ class WriteCheck(Check):
             self.broke(10, f"a {call.kind} was sent to {scale_set.name}, which is in {where}")
         if scale_set not in self._listed_at or call.at - self._read_at[scale_set] > FRESH:
             self.broke(7, f"a {call.kind} was sent to {scale_set.name} without a recent read of it")
+        if call.kind in ("create_vm", "delete_part"):
+            return
         if scale_set.node_pool:
             self._check_node_pool(call, scale_set.node_pool)
         self._check_turn(call, scale_set, min((pool.boot_timeout for pool in pools), default=0))
@@ -116,5 +130,5 @@ class WriteCheck(Check):
             self.broke(11, f"a {call.kind} named {vm.name}, a newer VM than any that was listed")
         age = call.at - vm.created_at
         early = pools and all(age + self.scene.skew < pool.boot_timeout for pool in pools)
-        if call.kind == "delete" and vm.provisioning == "Creating" and early:
+        if call.kind in ("delete", "delete_vm") and vm.provisioning == "Creating" and early:
             self.broke(5, f"{vm.name} was deleted {age:.0f} s into its creation")

@@ -8,7 +8,8 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, create_model
 from fleetkeeper.common.durations import parse_duration
 from fleetkeeper.config.fields import Section, Whole
 from fleetkeeper.simulator.cloud import Faults, Switches, Timings, errors, quotas
-from fleetkeeper.simulator.cloud.sizes import SIZES
+from fleetkeeper.simulator.cloud.sizes import MORE_SIZES, SIZES
+from fleetkeeper.simulator.cloud.standalone import MachineSwitches
 from fleetkeeper.simulator.instance import HostFaults
 
 
@@ -37,7 +38,8 @@ def choice_of(*words: str) -> Any:
 
 
 SizeName = choice_of(*SIZES)
-QuotaName = choice_of(*quotas.NAMES)
+MachineSizeName = choice_of(*SIZES, *MORE_SIZES)
+QuotaName = choice_of(*quotas.NAMES, *(size.family for size in MORE_SIZES.values()))
 ErrorCode = choice_of(*errors.CODES)
 
 
@@ -56,7 +58,8 @@ def _switch(choices: tuple[Any, ...]) -> Any:
 
 
 SwitchesSection: Any = _section(
-    "Switches", {f.name: _switch(f.metadata["choices"]) for f in fields(Switches)}
+    "Switches",
+    {f.name: _switch(f.metadata["choices"]) for f in (*fields(Switches), *fields(MachineSwitches))},
 )
 TimingsSection: Any = _section("Timings", {f.name: Seconds for f in fields(Timings)})
 FaultsSection: Any = _section("Faults", {f.name: Chance for f in (*fields(Faults), *fields(HostFaults))})

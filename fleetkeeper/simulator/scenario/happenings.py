@@ -13,7 +13,7 @@ from fleetkeeper.config.fields import Duration, Name, Section, Whole
 from fleetkeeper.simulator.batch.agent import Agent
 from fleetkeeper.simulator.clock import now
 from fleetkeeper.simulator.cloud import WRITES, ArmError, Operation, ScaleSet
-from fleetkeeper.simulator.scenario.fields import Cpus, ErrorCode, QuotaName, VmCount
+from fleetkeeper.simulator.scenario.fields import Cpus, ErrorCode, MachineSizeName, QuotaName, VmCount
 from fleetkeeper.simulator.scenario.stage import Stage
 from fleetkeeper.simulator.worker import Worker
 
@@ -137,10 +137,14 @@ class StockOut(Event):
     scale_set: Name
     room: VmCount = Field(0, description="VMs that can still be had.")
     code: ErrorCode = "AllocationFailed"
+    sizes: tuple[MachineSizeName, ...] = Field((), max_length=50, description="By default, every size.")
+    spot: bool | None = Field(None, description="By default, spot and regular VMs alike.")
 
     async def play(self, stage: Stage) -> None:
-        stage.cloud.restock(stage.sets[self.scale_set])
-        stage.cloud.stock_out(stage.sets[self.scale_set], room=self.room, code=self.code)
+        scale_set = stage.sets[self.scale_set]
+        stage.cloud.restock(scale_set)
+        for size in self.sizes or [None]:
+            stage.cloud.stock_out(scale_set, size=size, spot=self.spot, room=self.room, code=self.code)
 
 
 class Restock(Event):

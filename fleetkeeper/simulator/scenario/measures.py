@@ -20,6 +20,7 @@ from fleetkeeper.simulator.ci import Ci
 from fleetkeeper.simulator.clock import EPOCH
 from fleetkeeper.simulator.cloud import Call, ScaleSet, Vm
 from fleetkeeper.simulator.cloud.quotas import draws_on
+from fleetkeeper.simulator.cloud.standalone import MachinePool
 from fleetkeeper.simulator.scenario.stage import Stage
 from fleetkeeper.simulator.worker import Job
 
@@ -103,7 +104,7 @@ def _busy_share(scope: Scope) -> float | None:
 
 
 def _all_sets_asked(scope: Scope) -> float | None:
-    first = {call.scale_set: call.at for call in reversed(scope.calls("resize"))}
+    first = {call.scale_set: call.at for call in reversed(scope.calls("resize", "create_vm"))}
     return max(first.values()) - scope.since if all(each in first for each in scope.sets) else None
 
 
@@ -133,12 +134,16 @@ def _totals(scope: Scope, kind: str) -> list[int]:
 
 
 def _halted_sets(scope: Scope) -> int:
-    reported = (item for status in scope.stage.statuses.values() for item in status.scale_sets.items())
-    return sum(status.halted for label, status in reported if scope.stage.sets[label] in scope.sets)
+    reported = (each for status in scope.stage.statuses.values() for each in status.scale_sets.values())
+    return sum(each.halted for each in reported if scope.stage.cloud.find(each.id) in scope.sets)
+
+
+def _leftovers(scope: Scope) -> int:
+    return sum(len(each.leftovers) for each in scope.sets if isinstance(each, MachinePool))
 
 
 def _quota_refusals(scope: Scope) -> list[float]:
-    return [call.at for call in scope.calls("resize") if call.error and call.error.is_quota]
+    return [call.at for call in scope.calls("resize", "create_vm") if call.error and call.error.is_quota]
 
 
 def _refusal_gap(scope: Scope) -> float | None:
@@ -259,6 +264,13 @@ MEASURES = {
         "scale_set",
         lambda s: sum(vm.created_at >= s.since for each in s.sets for vm in each.created),
     ),
+    "regular_vms_created": Measure(
+        "VMs created that are not spot",
+        "period",
+        "scale_set",
+        lambda s: sum(vm.created_at >= s.since and not vm.spot for each in s.sets for vm in each.created),
+    ),
+    "leftovers": Measure("Cards, addresses and disks with no VM", "moment", "scale_set", _leftovers),
     "capacity": Measure(
         "Capacity set in Azure", "moment", "scale_set", lambda s: sum(each.capacity for each in s.sets)
     ),

@@ -2,20 +2,31 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from typing import NamedTuple
 
 from fleetkeeper.config import Config, Mode, Pool, SetConfig
 from fleetkeeper.config.demand import PushDemand, QueueDemand
+from fleetkeeper.config.machines import Machines
 from fleetkeeper.simulator.ci_queue import keep_queue
 from fleetkeeper.simulator.clock import EPOCH
 from fleetkeeper.simulator.cloud import ScaleSet, Switches, Timings
+from fleetkeeper.simulator.cloud.standalone import Image, MachinePool, MachineSwitches
 from fleetkeeper.simulator.host import Hosting
 from fleetkeeper.simulator.report import Recorder
 from fleetkeeper.simulator.report_checks import checks_of, events_of
 from fleetkeeper.simulator.scenario.fields import given
 from fleetkeeper.simulator.scenario.measures import MEASURES, Scope, summary
 from fleetkeeper.simulator.scenario.results import CaseResult, Finding, judge, rounded
-from fleetkeeper.simulator.scenario.schema import Case, Expectation, Happening, Scenario, SetSection
+from fleetkeeper.simulator.scenario.schema import (
+    Case,
+    Expectation,
+    Happening,
+    MachinesSection,
+    Scenario,
+    SetSection,
+    sets_by_name,
+)
 from fleetkeeper.simulator.scenario.stage import Stage
 from fleetkeeper.simulator.world import World
 
@@ -104,10 +115,11 @@ class _Examiner:
 
 
 def _world(scenario: Scenario, case: Case, seed: int) -> World:
-    host = scenario.host
+    host, switches = scenario.host, given(scenario.switches) | given(case.switches)
+    of_machines = {f.name: switches.pop(f.name) for f in fields(MachineSwitches) if f.name in switches}
     world = World(
         seed,
-        switches=Switches(**given(scenario.switches) | given(case.switches)),
+        switches=Switches(**switches),
         timings=Timings(**given(scenario.timings)),
         hosting=Hosting(
             tick=host.tick,
@@ -116,6 +128,7 @@ def _world(scenario: Scenario, case: Case, seed: int) -> World:
             skews=(0,) * host.instances,
         ),
     )
+    world.cloud.standalone.switches = MachineSwitches(**of_machines)
     for fault, chance in given(scenario.faults).items():
         setattr(
             world.cloud.faults if hasattr(world.cloud.faults, fault) else world.host_faults, fault, chance
@@ -127,11 +140,13 @@ async def _set_stage(world: World, scenario: Scenario, mode: Mode | None) -> Sta
     stage = Stage(world)
     pools = {name: _simulated(name, pool, mode) for name, pool in scenario.config.pools.items()}
     for name, pool in pools.items():
-        for entry in pool.scale_sets:
-            stage.sets[entry.label] = _add_set(
-                world, entry, scenario.scale_sets.get(entry.label, SetSection())
-            )
-        stage.pools[name] = [stage.sets[entry.label] for entry in pool.scale_sets]
+        entries = sets_by_name(name, pool)
+        for label, entry in entries.items():
+            if pool.machines:
+                stage.sets[label] = _add_machines(world, name, pool.machines, scenario.machines)
+            else:
+                stage.sets[label] = _add_set(world, entry, scenario.scale_sets.get(label, SetSection()))
+        stage.pools[name] = [stage.sets[label] for label in entries]
         staff = world.add_batch if pool.demand.type == "jobs" else world.add_ci
         staff(name, *stage.pools[name])
         if isinstance(pool.demand, QueueDemand):
@@ -150,7 +165,22 @@ def _simulated(name: str, pool: Pool, mode: Mode | None) -> Pool:
         changes["demand"] = pool.demand.model_copy(update={"name": queue, "account": None})
     elif pool.demand.type not in _SIMULATED_DEMAND:
         changes |= {"demand": PushDemand(type="push"), "busy": "check-in"}
-    return pool.model_copy(update=changes)
+    if pool.machines:
+        # The machines move into the simulated deployment's own group and subnet.
+        changes["machines"] = pool.machines.model_copy(update={"resource_group": None, "subnet": None})
+    return pool.model_copy(update=changes).with_machines_set(name)
+
+
+def _add_machines(world: World, name: str, machines: Machines, section: MachinesSection) -> MachinePool:
+    added, standalone = world.add_machines(name, outbound=section.outbound), world.cloud.standalone
+    if machines.image:
+        standalone.images[machines.image] = Image(machines.architecture)
+    if section.new_subscription:
+        standalone.limit_like_a_new_subscription()
+    if section.address_limit is not None:
+        standalone.address_limit = section.address_limit
+    standalone.offers_spot = section.offers_spot
+    return added
 
 
 def _add_set(world: World, entry: SetConfig, section: SetSection) -> ScaleSet:

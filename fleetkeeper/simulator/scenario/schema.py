@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from fleetkeeper.config import Config, Mode
+from fleetkeeper.config import Config, Mode, Pool, SetConfig
 from fleetkeeper.config.fields import Amount, Duration, Name, Section, Whole
 from fleetkeeper.config.pushed import check_pushed_demand
 from fleetkeeper.simulator.scenario import happenings
@@ -47,6 +47,24 @@ class SetSection(Section):
         if self.stale > self.vms:
             raise ValueError(f"stale: {self.stale} is more than vms ({self.vms})")
         return self
+
+
+class MachinesSection(Section):
+    """The subscription and the network in which `machines` pools get their VMs."""
+
+    new_subscription: bool = Field(
+        False, description="10 regular vCPUs in few families, 3 spot, 3 addresses."
+    )
+    address_limit: Annotated[Whole, Field(ge=0, le=100_000)] | None = None
+    offers_spot: bool = True
+    outbound: Literal["none", "nat_gateway", "route_table", "default"] = Field(
+        "none", description="How a VM with no public address reaches the internet."
+    )
+
+
+def sets_by_name(pool_name: str, pool: Pool) -> dict[str, SetConfig]:
+    """Return a pool's sets under the names that a scenario gives them. Machines go by their pool's name."""
+    return {pool_name if pool.machines else entry.label: entry for entry in pool.scale_sets}
 
 
 class HostSection(Section):
@@ -155,6 +173,7 @@ class Scenario(Story):
     duration: Duration
     config: Annotated[Config, AfterValidator(check_pushed_demand)]
     scale_sets: dict[Name, SetSection] = Field({}, description="Any that is left out starts empty.")
+    machines: MachinesSection = MachinesSection()
     host: HostSection = HostSection()
     timings: TimingsSection | None = None
     switches: SwitchesSection | None = None
@@ -163,7 +182,7 @@ class Scenario(Story):
 
     @property
     def labels(self) -> list[str]:
-        return [entry.label for pool in self.config.pools.values() for entry in pool.scale_sets]
+        return [label for name, pool in self.config.pools.items() for label in sets_by_name(name, pool)]
 
     @property
     def trace_files(self) -> list[str]:
@@ -186,6 +205,8 @@ class Scenario(Story):
             yield f"config.pools: two scale sets are called {twice}; give one a name: alias"
         for label in self.scale_sets:
             yield from _unknown(f"scale_sets.{label}", "scale set", label, labels)
+            if self._is_machines(label):
+                yield f"scale_sets.{label}: a pool of machines starts empty and picks its own sizes"
         yield from self._node_pool_problems()
         if sum(section.vms for section in self.scale_sets.values()) > MOST_VMS:
             yield f"scale_sets: hold more than the limit of {MOST_VMS:,} VMs"
@@ -205,6 +226,8 @@ class Scenario(Story):
             if happening.at >= self.duration:
                 yield f"{path}.at: is not before the end of the scenario"
             yield from self._name_problems(f"{path}.{happening.kind}", happening.event)
+            if happening.change_model and self._is_machines(happening.change_model.scale_set):
+                yield f"{path}.change_model: only a pool's configuration changes the model of its machines"
             work = happening.submit or happening.replay
             if work and not work.pool and len(self.config.pools) > 1:
                 yield f"{path}.{happening.kind}: needs a pool, because there are several"
@@ -227,9 +250,12 @@ class Scenario(Story):
         if MEASURES[expectation.measure].narrows_to == "scale_set":
             return
         for name, pool in self.config.pools.items():
-            labels = [entry.label for entry in pool.scale_sets]
+            labels = sets_by_name(name, pool)
             if expectation.scale_set in labels and len(labels) > 1:
                 yield f"{path}.scale_set: this measure is counted for a whole pool; write pool: {name}"
+
+    def _is_machines(self, label: str) -> bool:
+        return label in self.config.pools and self.config.pools[label].machines is not None
 
     def _takes_batch(self, name: str | None) -> bool:
         pools = self.config.pools

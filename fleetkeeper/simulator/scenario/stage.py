@@ -72,7 +72,8 @@ class Stage(Watcher):
     def _passed(self, pool: str, status: PoolStatus) -> None:
         self.statuses[pool] = status
         listed = self._models.pop(CURRENT.get(), {})
-        for label, reported in status.scale_sets.items():
-            if (scale_set := self.sets[label]) in listed:
+        for reported in status.scale_sets.values():
+            scale_set = self.cloud.find(reported.id)
+            if scale_set and scale_set in listed:
                 exact = reported.models.at_least == reported.models.at_most == listed[scale_set]
                 self.listings.append(Listing(now(), scale_set, exact))

@@ -57,7 +57,7 @@ class StandaloneApi:
                 raise errors.linked_unauthorized(call.action, action, put.subnet_id)
         writes, profile = self._standalone.writes, call.body["properties"]
         if vm := group.vm(name):
-            only_if_missing = request.headers.get("if-none-match") == "*"
+            only_if_missing = call.if_none_match == "*"
             if only_if_missing and self._standalone.switches.if_none_match_honoured:
                 raise ArmError(412, "PreconditionFailed", f"The resource '{name}' already exists.")
             call.operation = writes.repeat(vm, put, profile, call.caller)

@@ -142,8 +142,30 @@ class MachinePool(ScaleSet):
         return self.group_id
 
     @property
+    def entry_id(self) -> str:
+        """The id that Fleetkeeper makes up for a pool's machines."""
+        return f"{self.group_id}/providers/Fleetkeeper/machines/{self.name}"
+
+    @property
+    def is_of_strangers(self) -> bool:
+        return not self.name
+
+    @property
+    def leftovers(self) -> list[Part]:
+        """The pool's cards, addresses and disks that no VM holds."""
+        return [part for part in self.resource_group.parts.values() if part.pool is self and not part.vm]
+
+    @property
+    def label(self) -> str:
+        return "machines"
+
+    @property
     def subnet_id(self) -> str:
         return self.resource_group.network.subnet_id
+
+    @property
+    def models_in_use(self) -> int:
+        return len({vm.tags.get(MODEL_TAG) for vm in self.vms if isinstance(vm, StandaloneVm)})
 
     @property
     def cost(self) -> float:

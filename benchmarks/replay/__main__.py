@@ -1,4 +1,4 @@
-"""`python -m benchmarks.replay [speed | targets | agreement [TRACE] [timeout | warm]]`, or all three."""
+"""`python -m benchmarks.replay [warm | speed | targets | agreement [TRACE] [SETTINGS]]`, or all four."""
 
 import sys
 from collections.abc import Callable
@@ -7,9 +7,11 @@ from benchmarks.replay import traces
 from benchmarks.replay.agreement import agreement
 from benchmarks.replay.speed import speed
 from benchmarks.replay.targets import targets
+from benchmarks.replay.warm import warm
 
 if __name__ == "__main__":
     parts: dict[str, Callable[[], None]] = {
+        "warm": warm,
         "speed": speed,
         "targets": targets,
         "agreement": lambda: agreement(sys.argv[2:]),

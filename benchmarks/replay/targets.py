@@ -11,9 +11,10 @@ from benchmarks.replay.traces import DAY, TRAINING_DAYS
 from fleetkeeper.replay import chart
 from fleetkeeper.replay.chart import Point, Series
 from fleetkeeper.replay.machines import Timings
+from fleetkeeper.replay.market import PRESUMED_PARKED_SHARE
 from fleetkeeper.replay.play import Replay
 from fleetkeeper.replay.search import Settings
-from fleetkeeper.replay.tally import PRESUMED_PARKED_SHARE, Tally
+from fleetkeeper.replay.tally import Tally
 
 CHARTS = Path(__file__).parents[2] / "docs" / "charts"
 _MINUTE, _HOUR = 60, 3600
@@ -73,7 +74,7 @@ def _halves(trace: str, policy: Policy, growth_waits: bool) -> tuple[Tally, Tall
     if policy.settings.forecast is None:
         jobs = [job for job in jobs if job[0] >= trained_at - DAY]  # It has nothing to learn from the rest.
     pool, timings = policy.settings.on(traces.pool()), Timings(growth_waits_for_deallocation=growth_waits)
-    Replay(pool, timings, halves, jobs[0][0], quick=True, spare_rule=rule).play(jobs)
+    Replay(pool, timings, halves, jobs[0][0], spare_rule=rule).play(jobs)
     return halves
 
 

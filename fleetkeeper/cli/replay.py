@@ -48,10 +48,9 @@ def replay(
     save: Annotated[
         Path | None, _option("Keep the fetched jobs in a file, to replay again.", "GitHub")
     ] = None,
-    core_price: Annotated[
-        float | None, _option("Dollars for a VM's core and hour, where there is no --config.", "GitHub")
+    currency: Annotated[
+        str | None, _option("What prices are in. By default, the configuration's or USD.")
     ] = None,
-    currency: Annotated[str, _option("What the configuration's prices are in.")] = "USD",
     warm_up: Annotated[str, _option("Count nothing for this long after the first job, as 7d.")] = "0s",
     fixed: Annotated[
         list[int] | None, _option("Also replay a fleet of this many VMs in each pool.", min=1, max=MAX_NODES)
@@ -78,11 +77,25 @@ def replay(
     boot: Annotated[str, _option("From a resize to a node that takes work.", "Timings")] = "120s",
     start: Annotated[str, _option("The same for a parked node.", "Timings")] = "60s",
     deallocate: Annotated[str, _option("How long parking takes.", "Timings")] = "110s",
+    core_price: Annotated[
+        float | None, _option("For machines: an hour of one core of a regular VM.", "Prices")
+    ] = None,
+    spot_price: Annotated[str, _option("For machines: a spot VM beside a regular one.", "Prices")] = "25%",
+    disk_and_address: Annotated[
+        float, _option("For machines: an hour of one VM's disk and address.", "Prices")
+    ] = 0.005,
+    app_price: Annotated[float, _option("Dollars a month for Fleetkeeper's own app.", "Prices")] = 20,
+    spot: Annotated[
+        list[str] | None, _option("The name of a scale set that is spot. Repeatable.", "Prices")
+    ] = None,
+    evictions: Annotated[str, _option("The share of spot VMs evicted in an hour.", "Prices")] = "5%",
 ) -> None:
     """Replay past jobs, and say what they would cost on your own VMs and how long they would wait."""
+    from fleetkeeper.cli.replay_market import amount, check_market, share
     from fleetkeeper.cli.replay_source import Source
     from fleetkeeper.replay.compare import Wish, compare
     from fleetkeeper.replay.machines import Timings
+    from fleetkeeper.replay.market import Market
     from fleetkeeper.replay.routing import Routing
     from fleetkeeper.replay.savings import GOAL_MISSED, explained
     from fleetkeeper.replay.study import Conditions, Study
@@ -90,12 +103,18 @@ def replay(
 
     if budget is not None and (wait is not None or not math.isfinite(budget)):
         raise Refused("Give one goal: --wait with a duration, or --budget with a number.")
-    if not re.fullmatch("[A-Za-z]{3}", currency):
+    if currency is not None and not re.fullmatch("[A-Za-z]{3}", currency):
         raise Refused("--currency: give a code of three letters, such as EUR.")
-    if not config and (rules or currency.upper() != "USD"):
-        raise Refused("--map and --currency describe a configuration. Give one with --config.")
-    if core_price is not None and (config or not 0 < core_price <= 100):
-        raise Refused("--core-price: give a number above 0 and up to 100, and no --config.")
+    if not config and (rules or spot or (currency or "USD").upper() != "USD"):
+        raise Refused("--map, --spot and --currency describe a configuration. Give one with --config.")
+    market = Market(
+        core_price=None if core_price is None else amount("--core-price", core_price, least=0.0001, most=100),
+        spot_share=share("--spot-price", spot_price),
+        disk_and_address=amount("--disk-and-address", disk_and_address, least=0, most=100),
+        spot_sets=spot or (),
+        evictions=share("--evictions", evictions),
+        app_price=amount("--app-price", app_price, least=0, most=100_000),
+    )
     source = Source(trace, Dates(_zone(time_zone), dates), github, days, save)
     inputs = [*filter(None, [trace]), *(config or ())]
     if save:
@@ -110,15 +129,18 @@ def replay(
     configs = {str(file): _read_config(file) for file in config or ()}
     for each in configs.values():
         Routing(each.pools, rules or ())  # A wrong --map is refused here, before a long fetch.
+    currency = (currency or next((each.currency for each in configs.values()), None) or "USD").upper()
+    check_market(market, configs.values(), currency)
     with Steps() as progress:
         uncounted = _seconds("--warm-up", warm_up)
-        conditions = Conditions(timings, uncounted, rules or (), currency.upper(), progress.advance)
-        past = source.read(progress, needs_starter=not configs, core_price=core_price)
+        conditions = Conditions(timings, uncounted, rules or (), currency, progress.advance, market)
+        past = source.read(progress, needs_starter=not configs)
         with closing(past.jobs):
             configs = past.starter.configs() if past.starter else configs
             studies = {name: Study(past.jobs, each, conditions) for name, each in configs.items()}
             result = compare(studies, fixed or (), wish if search or wish != Wish() else None, progress.begin)
-    result = explained(replace(result, notes=[*past.notes, *result.notes]), conditions, past.starter)
+    pools = [pool for each in configs.values() for pool in each.pools.values()]
+    result = explained(replace(result, notes=[*past.notes, *result.notes]), conditions, pools, past.starter)
     emit_json(result) if as_json else _print(result)
     if report:
         _write_report(report, result, source.name)

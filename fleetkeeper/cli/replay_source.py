@@ -43,20 +43,20 @@ class Source:
     def name(self) -> str:
         return self.trace.name if self.trace else str(self.github)
 
-    def read(self, progress: Steps, *, needs_starter: bool, core_price: float | None) -> Past:
+    def read(self, progress: Steps, *, needs_starter: bool) -> Past:
         remarks = Remarks()
         if self.trace:
             with opened(self.trace) as stream:
                 progress.begin(f"Reading {self.trace}", None)
                 jobs = _counted(read_jobs(stream, str(self.trace), self.dates, remarks), progress)
-                starter = starter_for(jobs, "OWNER", core_price, remarks) if needs_starter else None
+                starter = starter_for(jobs, "OWNER", remarks) if needs_starter else None
                 sorted_jobs = SortedJobs(starter.jobs if starter else jobs)
             notes = [_TAKEN_AS_PRIVATE] if sorted_jobs.github_charged else []
         else:
             owner, _ = parse_target(self.name)
             fetched = fetch_jobs(self.name, self.days, self.save, progress)
             jobs = at_least_one(jobs_of(fetched.jobs, remarks), self.name, remarks)
-            starter = starter_for(jobs, owner, core_price, remarks) if needs_starter else None
+            starter = starter_for(jobs, owner, remarks) if needs_starter else None
             sorted_jobs = SortedJobs(starter.jobs if starter else jobs, fetched.period)
             notes = fetched.notes
         remarks[_REPEATED] += sorted_jobs.repeats

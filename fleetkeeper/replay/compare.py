@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from fleetkeeper.common.durations import format_duration, format_time
 from fleetkeeper.config import Pool
 from fleetkeeper.config.demand import TargetDemand
-from fleetkeeper.replay.results import Found, Period, Result, Tried, money, run_of
+from fleetkeeper.replay.results import DAYS_A_MONTH, Found, Period, Result, Tried, money, run_of
 from fleetkeeper.replay.search import Goal, Settings, Trial, search, within_budget
 from fleetkeeper.replay.study import Study, fixed
 from fleetkeeper.replay.tally import Tally, total
@@ -49,12 +49,14 @@ def compare(
         notes += first.presumptions(parks=wish.parks)
     on_github = first.on_github()
     start, end = first.period
+    days = (end - start) / 86400
     return Result(
         **asdict(runs[0]),
         others=runs[1:],
         search=found,
         github=run_of(ON_GITHUB, on_github, "USD") if on_github else None,
-        period=Period(format_time(start), format_time(end), round((end - start) / 86400, 4)),
+        period=Period(format_time(start), format_time(end), round(days, 4)),
+        app_cost=round(first.market.app_price * days / DAYS_A_MONTH, 4),
         notes=list(dict.fromkeys(notes)),
     )
 
@@ -66,9 +68,9 @@ def _search(
     goals, trials = {}, {}
     for name in (name for name in study.pools if given[name].jobs):
 
-        def play(settings: Settings, name: str = name, quick: bool = True) -> Tally:
+        def play(settings: Settings, name: str = name) -> Tally:
             begin(f"{name} with {', '.join(settings.written().values())}", study.counts[name])
-            return study.play(name, settings.on(study.pools[name]), quick=quick)
+            return study.play(name, settings.on(study.pools[name]))
 
         if wish.budget is None:
             goals[name] = Goal(wait=given[name].wait_mean if wish.wait is None else wish.wait)
@@ -77,7 +79,7 @@ def _search(
         # A pool with a target has a fixed size, which none of these settings changes.
         if not isinstance(study.configured(name).demand, TargetDemand):
             today = Trial(Settings.of(study.pools[name]), given[name])
-            trials[name] = search(play, goals[name], today, wish.parks)
+            trials[name] = search(play, goals[name], today, wish.parks and not study.pools[name].machines)
 
     if wish.budget is None:
         best = {name: min(own, key=goals[name].rank) for name, own in trials.items()}
@@ -85,8 +87,7 @@ def _search(
         best = within_budget(
             trials, wish.budget - sum(given[name].cost for name in given if name not in trials)
         )
-    # What is reported comes from the planner itself, whatever found it.
-    tallies = dict(given) | {name: play(trial.settings, name, quick=False) for name, trial in best.items()}
+    tallies = dict(given) | {name: trial.tally for name, trial in best.items()}
     found = Found(
         goal=_goal(wish, study, given),
         goal_met=all(goal.is_met(tallies[name]) for name, goal in goals.items())

@@ -13,31 +13,29 @@ from fleetkeeper.config import Pool
 from fleetkeeper.core.demand import Work
 from fleetkeeper.core.forecast import LeadTimes
 from fleetkeeper.core.resources import Resources
-from fleetkeeper.replay.machines import PASS_DELAY, TICK, URGENT_PASS_DELAY, Machine, ScaleSet, State
+from fleetkeeper.replay.machines import PASS_DELAY, TICK, URGENT_PASS_DELAY, Attempt, Machine, ScaleSet, State
 from fleetkeeper.replay.tally import Tally
 
-PRESUMED_CPUS = 4
 _SINCE = attrgetter("since")
 
 
 class Fleet:
-    def __init__(self, pool: Pool, tallies: Sequence[Tally], now: float) -> None:
-        self.pool, self.tallies, self.now = pool, tallies, now
-        self.sets = [
-            ScaleSet(entry, entry.cpus or PRESUMED_CPUS, pool.idle_timeout_of(entry.ref.key))
-            for entry in pool.scale_sets
-        ]
+    def __init__(self, pool: Pool, sets: list[ScaleSet], tallies: Sequence[Tally], now: float) -> None:
+        self.pool, self.sets, self.tallies, self.now = pool, sets, tallies, now
         self.machines: dict[Machine, float] = {}
         """Each with the time up to which it has been billed."""
         self.idle: dict[Machine, None] = {}
-        """Serving machines with no job, open or closed, the longest idle first."""
+        """Serving machines with no job, open or closed, the longest idle first. None is used up."""
+        self.used_up: dict[Machine, None] = {}
+        """Serving machines that have finished their last job under `max_jobs`."""
+        self.ever_used_up = 0
         self.parked: dict[Machine, None] = {}
         """The longest parked first."""
         self.closed: dict[Machine, None] = {}
         """Serving or parked machines that wait for an action."""
         self.busy = self.coming = self.waiting = 0
-        self.queues: dict[float | None, deque[tuple[float, float]]] = {}
-        """By CPUs: when each job was submitted, and its length."""
+        self.queues: dict[float | None, deque[Attempt]] = {}
+        """The waiting jobs, by their CPUs."""
         self.lead_times = LeadTimes()
         self.calendar: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self.pass_at = now
@@ -58,59 +56,88 @@ class Fleet:
     def wake_at_tick(self) -> None:
         self.pass_at = min(self.pass_at, (self.now // TICK + 1) * TICK + URGENT_PASS_DELAY)
 
-    def submit(self, seconds: float, cpus: float | None) -> None:
-        self.queues.setdefault(cpus, deque()).append((self.now, seconds))
+    def enqueue(self, attempt: Attempt) -> None:
+        self.queues.setdefault(attempt.cpus, deque()).append(attempt)
         self.waiting += 1
         for machine in reversed(self._takers):
-            if _fits(machine, cpus):
+            if _fits(machine, attempt.cpus):
                 self._takers.remove(machine)
                 self.offer(machine)
                 break
 
     def offer(self, machine: Machine) -> None:
         """Give an open machine all the waiting work that fits it, oldest first."""
-        while heads := [
-            (jobs[0][0], cpus or 0) for cpus, jobs in self.queues.items() if _fits(machine, cpus)
-        ]:
+        while not self._has_had_its_jobs(machine) and (
+            heads := [
+                (jobs[0].queued_at, cpus or 0) for cpus, jobs in self.queues.items() if _fits(machine, cpus)
+            ]
+        ):
             self._run(machine, min(heads)[1] or None)
-        if machine.free_cpus > 0 and not self._used_up(machine):
+        if machine.free_cpus > 0 and not self._has_had_its_jobs(machine):
             insort(self._takers, machine, key=_SINCE)
 
     def withdraw(self, machine: Machine) -> None:
         if machine in self._takers:
             self._takers.remove(machine)
 
-    def _used_up(self, machine: Machine) -> bool:
+    def _has_had_its_jobs(self, machine: Machine) -> bool:
         return machine.jobs >= (self.pool.max_jobs or math.inf)
 
     def _run(self, machine: Machine, cpus: float | None) -> None:
-        submitted_at, seconds = self.queues[cpus].popleft()
+        attempt = self.queues[cpus].popleft()
         if not self.queues[cpus]:
             del self.queues[cpus]
         self.waiting -= 1
         for tally in self.tallies:
-            tally.count_job(submitted_at, self.now - submitted_at)
-        if not machine.running:
+            count_wait = tally.count_rerun if attempt.is_rerun else tally.count_job
+            count_wait(attempt.submitted_at, self.now - attempt.queued_at)
+        if not machine.attempts:
             del self.idle[machine]
-            self.busy += 1
-        taken = cpus or machine.scale_set.cpus
-        machine.running, machine.jobs = machine.running + 1, machine.jobs + 1
-        machine.free_cpus = round(machine.free_cpus - taken, 6)
-        self.at(self.now + seconds, self._finish, machine, taken)
+            self._count_busy(machine, 1)
+        machine.attempts.append(attempt)
+        machine.jobs += 1
+        machine.free_cpus = round(machine.free_cpus - (cpus or machine.scale_set.cpus), 6)
+        self.at(self.now + attempt.seconds, self._finish, machine, attempt)
 
-    def _finish(self, machine: Machine, cpus: float) -> None:
+    def _finish(self, machine: Machine, attempt: Attempt) -> None:
+        if machine not in self.machines:
+            return  # Azure has taken the VM back.
         if machine.free_cpus > 0:
             self.withdraw(machine)
-        machine.running, machine.since = machine.running - 1, self.now
-        machine.free_cpus = round(machine.free_cpus + cpus, 6)
-        if not machine.running:
+        machine.attempts.remove(attempt)
+        machine.since = self.now
+        machine.free_cpus = round(machine.free_cpus + (attempt.cpus or machine.scale_set.cpus), 6)
+        if not machine.attempts:
+            self._count_busy(machine, -1)
+            if self._has_had_its_jobs(machine):
+                self._retire(machine)
+                return
             self.idle[machine] = None
-            self.busy -= 1
-        if self._used_up(machine):
-            self.wake()
-        elif machine.closed_for is None:
+        if machine.closed_for is None:
             self.offer(machine)
         self.wake_at_tick()
+
+    def _retire(self, machine: Machine) -> None:
+        """The app closes a node as its last job begins, so the node is ready for its action at once."""
+        self.used_up[machine] = self.closed[machine] = None
+        self.ever_used_up += 1
+        machine.closed_for = "cannot_reimage" if machine.scale_set.by_name else "max_jobs"
+        machine.confirms_at = self.now
+        self.wake()
+
+    def _count_busy(self, machine: Machine, change: int) -> None:
+        self.busy += change
+        machine.scale_set.busy += change
+        machine.scale_set.worked_offset -= change * self.now
+
+    def lose(self, machine: Machine) -> list[Attempt]:
+        """Remove a serving machine at once, and return what it was running."""
+        if machine.attempts:
+            self._count_busy(machine, -1)
+        self.withdraw(machine)
+        self.move(machine, "deleting", self.now)
+        self.remove(machine, self.now)
+        return machine.attempts
 
     def create(self, scale_set: ScaleSet, at: float) -> Machine:
         machine = Machine(next(self._numbers), scale_set, at, since=at)
@@ -122,7 +149,7 @@ class Fleet:
     def move(self, machine: Machine, state: State, at: float) -> None:
         """Take a machine out of service or parking. Its billing changes at `at`."""
         self.bill(machine, at)
-        for group in (self.idle, self.parked, self.closed):
+        for group in (self.idle, self.used_up, self.parked, self.closed):
             group.pop(machine, None)
         self.coming += state in ("starting", "reimaging")
         machine.state, machine.since, machine.closed_for = state, at, None
@@ -152,10 +179,11 @@ class Fleet:
 
     def bill(self, machine: Machine, until: float) -> None:
         parked = machine.state in ("parking", "parked", "deleting_parked")
+        price = machine.scale_set.parked_price if parked else machine.scale_set.price
         for tally in self.tallies:
-            tally.count_time(machine.scale_set.config, parked, self.machines[machine], until)
+            tally.count_time(price, parked, self.machines[machine], until)
         self.machines[machine] = max(until, self.machines[machine])
 
 
 def _fits(machine: Machine, cpus: float | None) -> bool:
-    return cpus <= machine.free_cpus if cpus else not machine.running
+    return cpus <= machine.free_cpus if cpus else not machine.attempts

@@ -36,12 +36,27 @@ class Timings:
     """Whether Azure makes a start or a resize wait for a deallocation on the same set. That is unverified."""
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, kw_only=True)
 class ScaleSet:
+    """One of a pool's scale sets, or its `machines`."""
+
     config: SetConfig
     cpus: int
     idle_timeout: float
+    price: float
+    """All that a running VM costs in an hour."""
+    parked_price: float
+    listed_price: float | None
+    """The price as the planner knows it."""
+    relative_cost: float
+    """What a VM counts as under `warm_budget`."""
+    spot: bool
+    by_name: bool = False
+    """Each VM is created and deleted by a call of its own, which waits for no other. None is reimaged."""
     machines: int = 0
+    busy: int = 0
+    worked_offset: float = 0
+    """The seconds that its machines have worked, less `busy` times the present moment."""
     pacing: SetState = field(default_factory=SetState)
     """Keeps growth within Azure's limit on writes."""
     busy_until: float = 0
@@ -54,6 +69,16 @@ class ScaleSet:
     last_batch: str = ""
 
 
+class Attempt(NamedTuple):
+    """One run of a job."""
+
+    queued_at: float
+    submitted_at: float
+    seconds: float
+    cpus: float | None
+    is_rerun: bool = False
+
+
 @dataclass(eq=False, slots=True)
 class Machine:
     number: int
@@ -62,7 +87,8 @@ class Machine:
     state: State = "booting"
     since: float = 0
     """When it came into its state or, while it serves, when it last finished a job."""
-    running: int = 0
+    attempts: list[Attempt] = field(default_factory=list)
+    """What it is running."""
     free_cpus: float = 0
     jobs: int = 0
     closed_for: Reason | None = None

@@ -1,11 +1,16 @@
 """Shows a replay's fleet to the product's own planner, and turns its answer into orders."""
 
+from collections.abc import Sequence
+from dataclasses import replace as with_fields
+
 from msgspec.structs import replace
 
 from fleetkeeper.compute.scale_set.ledger import ScaleSetLedger
+from fleetkeeper.config.fields import MAX_NODES
 from fleetkeeper.core import cloud
 from fleetkeeper.core.demand import Demand, Load
 from fleetkeeper.core.forecast import DemandHistory
+from fleetkeeper.core.ledger import Offering, Traits
 from fleetkeeper.core.node import states as nodes
 from fleetkeeper.core.node.lifecycle import with_incarnation
 from fleetkeeper.core.node.states import Incarnation, Node
@@ -14,7 +19,7 @@ from fleetkeeper.core.plan.sizing import size
 from fleetkeeper.core.plan.triage import triage
 from fleetkeeper.core.plan.view import PoolView
 from fleetkeeper.core.quota import QuotaState, place_key
-from fleetkeeper.core.reasons import Action
+from fleetkeeper.core.reasons import Action, Reason
 from fleetkeeper.core.resources import Resources
 from fleetkeeper.core.sets import PoolState, SetState
 from fleetkeeper.core.snapshot import PoolSnapshot
@@ -29,6 +34,23 @@ _ACTIONS: dict[str, Action] = {
     "deleting": "remove",
     "deleting_parked": "remove",
 }
+
+
+class _Ledger(ScaleSetLedger):
+    """Shows the planner a set as the replay assumes it to be."""
+
+    def __init__(self, scale_set: ScaleSet) -> None:
+        super().__init__(scale_set.config)
+        self._set = scale_set
+
+    def traits(self, state: SetState) -> Traits:
+        traits = super().traits(state)
+        if not self._set.by_name:
+            return traits
+        return with_fields(traits, batch_sizes={"remove": MAX_NODES}, most_vms=MAX_NODES)
+
+    def offerings(self, state: SetState) -> Sequence[Offering]:
+        return [Offering("", state.sizes_offered(self._set.config), self._set.spot, self._set.listed_price)]
 
 
 class Planner:
@@ -47,7 +69,7 @@ class Planner:
             token="replay",
             memory=PoolState(forecast=history),
             sets={key: self._set_state(each) for each, key in self._keys.items()},
-            ledgers={key: ScaleSetLedger(each.config) for each, key in self._keys.items()},
+            ledgers={key: _Ledger(each) for each, key in self._keys.items()},
             nodes={node.vm.vm_id: node for _, node in self._shown.values()},
             demand=Demand(waiting=fleet.work),
         )
@@ -59,11 +81,7 @@ class Planner:
         return Orders(
             {each: sizing.asked[key] for each, key in self._keys.items() if sizing.asked[key]},
             [machines[node.id] for node in sizing.started],
-            {
-                m: reason
-                for m, reason in closings
-                if m.state == "serving" or (m.state == "parked" and reason != "park")
-            },
+            {machine: reason for machine, reason in closings if _is_news(machine, reason)},
         )
 
     def _set_state(self, scale_set: ScaleSet) -> SetState:
@@ -73,7 +91,7 @@ class Planner:
         )
 
     def _show(self, machine: Machine) -> tuple[object, Node]:
-        facts = machine.state, machine.since, machine.jobs, machine.running, machine.closed_for
+        facts = machine.state, machine.since, machine.jobs, len(machine.attempts), machine.closed_for
         shown = self._shown.get(machine)
         return shown if shown and shown[0] == facts else (facts, self._node(machine))
 
@@ -88,7 +106,14 @@ class Planner:
             return replace(node, vm=replace(vm, power="deallocated"), service=parked)
         if state != "serving":
             return replace(node, service=nodes.Committed("", "park", since, True, "", _ACTIONS[state], since))
-        load = Load(machine.running, Resources(machine.scale_set.cpus - machine.free_cpus))
+        load = Load(len(machine.attempts), Resources(machine.scale_set.cpus - machine.free_cpus))
         health = nodes.Reporting(nodes.Report(since, load, since, machine.jobs))
         service = nodes.Confirmed("", machine.closed_for, since) if machine.closed_for else nodes.Open()
         return replace(with_incarnation(node, health=health), service=service)
+
+
+def _is_news(machine: Machine, reason: Reason) -> bool:
+    """Whether the closing changes anything. The fleet itself closes the machines that are used up."""
+    if machine.state == "parked":
+        return reason != "park"
+    return machine.state == "serving" and reason not in ("max_jobs", "cannot_reimage")

@@ -4,18 +4,16 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from heapq import heappop
 
-from msgspec.structs import replace
-
 from fleetkeeper.common.errors import Refused
 from fleetkeeper.common.wording import counted
 from fleetkeeper.config import Pool
 from fleetkeeper.config.schedulers.base import SchedulerDemand
-from fleetkeeper.core import forecast
 from fleetkeeper.core.forecast.history import MINUTE
-from fleetkeeper.core.plan.packing import Backlog, Offer
-from fleetkeeper.core.resources import Resources
+from fleetkeeper.replay.evictions import Evictions
 from fleetkeeper.replay.fleet import Fleet
-from fleetkeeper.replay.machines import PASS_DELAY, URGENT_PASS_DELAY, Timings
+from fleetkeeper.replay.learner import Learner
+from fleetkeeper.replay.machines import PASS_DELAY, URGENT_PASS_DELAY, Attempt, Timings
+from fleetkeeper.replay.market import Market
 from fleetkeeper.replay.planner import Planner
 from fleetkeeper.replay.shortcut import by_counting, can_count
 from fleetkeeper.replay.sorted_jobs import Arrival
@@ -37,17 +35,17 @@ class Replay:
         tallies: Sequence[Tally],
         begins_at: float,
         *,
-        quick: bool = False,
+        market: Market | None = None,
         spare_rule: SpareRule | None = None,
     ) -> None:
-        """With `quick`, the shortcut stands in for the planner wherever it decides the same."""
-        self._pool, self._quick, self._spare_rule = pool, quick, spare_rule
-        self._fleet = Fleet(pool, tallies, begins_at)
-        self._writes, self._planner = Writes(self._fleet, timings), Planner(self._fleet)
-        self._history = forecast.DemandHistory()
-        self._offers = [Offer(Resources(each.cpus)) for each in self._fleet.sets]
+        market = market or Market()
+        self._pool, self._spare_rule = pool, spare_rule
+        self._fleet = fleet = Fleet(pool, market.sets_of(pool), tallies, begins_at)
+        evictions = Evictions(fleet, timings, market.evictions, market.rerun_price(pool))
+        self._writes, self._planner = Writes(fleet, timings, evictions), Planner(fleet)
+        self._learner = Learner(fleet)
         self._countable = can_count(pool)
-        self._ticks = pool.forecast is not None or bool(pool.schedules) or spare_rule is not None
+        self._ticks = bool(pool.schedules) or spare_rule is not None
         """Whether a new minute can bring a change that nothing else announces."""
         self._floors = pool.floors(begins_at)
         demand = pool.demand
@@ -60,7 +58,7 @@ class Replay:
         fleet, pool = self._fleet, self._pool
         for submitted_at, seconds, cpus in arrivals:
             self._run_until(submitted_at)
-            fleet.submit(seconds, cpus)
+            fleet.enqueue(Attempt(submitted_at, submitted_at, seconds, cpus))
             self._countable = self._countable and cpus is None
             fleet.wake_at_tick() if self._polled else fleet.wake(URGENT_PASS_DELAY)
         self._run_until(max(until, fleet.now))
@@ -82,9 +80,8 @@ class Replay:
 
     def _step(self) -> None:
         fleet = self._fleet
-        self._run_until(
-            min(fleet.pass_at, fleet.calendar[0][0] if fleet.calendar else fleet.now + _TIME_TO_LEAVE)
-        )
+        next_event_at = fleet.calendar[0][0] if fleet.calendar else math.inf
+        self._run_until(min(fleet.pass_at, next_event_at, fleet.now + _TIME_TO_LEAVE))
 
     def _run_until(self, moment: float) -> None:
         fleet, calendar = self._fleet, self._fleet.calendar
@@ -102,33 +99,21 @@ class Replay:
     def _pass(self) -> None:
         fleet, pool = self._fleet, self._pool
         minimum, spares = pool.floors(fleet.now) if pool.schedules else self._floors
-        if pool.forecast is not None:
-            spares = max(spares, self._forecast(pool.forecast))
+        next_look = math.inf
+        if pool.learns_spares:
+            learnt_spares, next_look = self._learner.learn()
+            spares = max(spares, learnt_spares)
         if self._spare_rule:
             spares = self._spare_rule(fleet)
         timeout_at = self._next_timeout()
         if not self._is_settled(minimum, spares):
             if self._countable:
-                orders = by_counting(fleet, minimum, spares)
-            # Most passes find nothing to decide, and counting tells so at a hundredth of the planner's cost.
-            if not self._countable or (not self._quick and any(orders)):
-                orders = self._planner.decide(self._history)
-            self._writes.carry_out(orders)
-        fleet.pass_at = min(fleet.pass_at, timeout_at + PASS_DELAY)
+                self._writes.carry_out(by_counting(fleet, minimum, spares))
+            else:
+                self._writes.carry_out(self._planner.decide(self._learner.history))
+        fleet.pass_at = min(fleet.pass_at, min(timeout_at, next_look) + PASS_DELAY)
         if self._ticks:
             fleet.pass_at = min(fleet.pass_at, (fleet.now // MINUTE + 1) * MINUTE + URGENT_PASS_DELAY)
-
-    def _forecast(self, share: float) -> int:
-        fleet, history, waiting = self._fleet, self._history, self._fleet.waiting
-        if waiting and not self._countable:
-            backlog = Backlog(fleet.work)
-            waiting = sum(map(backlog.fill_new, self._offers))
-        if history.lead_times is not fleet.lead_times:
-            history = replace(history, lead_times=fleet.lead_times)
-        demand = min(fleet.busy + waiting, self._pool.max_nodes or 0)
-        lead = fleet.lead_times.lead(self._pool.park_for is not None)
-        self._history = forecast.observed(history, demand, lead, fleet.now)
-        return min(forecast.spares(self._history, share, fleet.now), (self._pool.max_nodes or 0) - demand)
 
     def _next_timeout(self) -> float:
         """When an idle machine next reaches its `idle_timeout`, or a parked one its `park_for`."""
@@ -149,11 +134,9 @@ class Replay:
         lacking = fleet.waiting + spares > idle + fleet.coming or fleet.busy + idle + fleet.coming < minimum
         if lacking or fleet.closed or any(each.machines for each in fleet.sets[1:]):
             return False
-        if self._pool.max_jobs and any(machine.jobs >= self._pool.max_jobs for machine in fleet.machines):
-            return False
         if fleet.waiting and not self._countable:
             return False
         if fleet.parked and fleet.now >= next(iter(fleet.parked)).since + (self._pool.park_for or 0):
             return False
-        surplus = idle > spares and fleet.busy + idle > minimum
+        surplus = idle > spares and fleet.busy + idle + fleet.coming > minimum
         return not surplus or fleet.now < next(iter(fleet.idle)).since + fleet.sets[0].idle_timeout

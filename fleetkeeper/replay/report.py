@@ -31,7 +31,8 @@ def pool_chart(result: Result, pool: str) -> str:
     plain: list[Point] = []
     others: list[Point] = []
     for each in result.search.tried.get(pool, ()) if result.search else ():
-        is_plain = (each.settings["park_for"], each.settings["forecast"]) == ("never", "off")
+        extras = (each.settings.get(key, "off") for key in ("park_for", "forecast", "warm_budget"))
+        is_plain = set(extras) <= {"never", "off"}
         text = ", ".join(f"{key} {value}" for key, value in each.settings.items())
         if each.cost <= reach:
             (plain if is_plain else others).append(Point(each.wait_mean_s, each.cost, text))
@@ -40,7 +41,7 @@ def pool_chart(result: Result, pool: str) -> str:
         f"Pool {pool}: cost against waiting",
         [
             Series("An idle timeout alone", chart.ORANGE, plain),
-            Series("With parking or a forecast", chart.BLUE, others, "dots"),
+            Series("With parking or spares", chart.BLUE, others, "dots"),
             *(
                 Series(name, next(colours), [Point(each.wait_mean_s, each.cost)], "mark")
                 for name, each in runs

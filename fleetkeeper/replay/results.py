@@ -24,6 +24,8 @@ class Figures(Struct, frozen=True, kw_only=True):
     parked_hours: float
     boots: int
     starts: int
+    reruns: int
+    """How many jobs were evicted, and run again."""
 
 
 class Run(Figures, frozen=True, kw_only=True):
@@ -80,6 +82,8 @@ class Result(Run, frozen=True, kw_only=True):
     period: Period
     notes: list[str]
     """What was left out of the trace, or presumed of it or of a configuration."""
+    app_cost: float
+    """What Fleetkeeper's own app costs over the period, in US dollars. No `cost` includes it."""
     summary: str = ""
     assumptions: list[str] = []
     settings: str | None = None
@@ -104,6 +108,7 @@ def figures(tally: Tally) -> Figures:
         parked_hours=round(tally.parked_hours, 3),
         boots=tally.boots,
         starts=tally.starts,
+        reruns=tally.reruns,
     )
 
 

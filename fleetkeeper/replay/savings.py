@@ -1,11 +1,13 @@
 """A replay in words: the sentence that it opens with, and the assumptions, goal and settings that follow."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from fleetkeeper.common.durations import format_duration
+from fleetkeeper.config import Pool
 from fleetkeeper.replay.github.starter import Starter
 from fleetkeeper.replay.results import DAYS_A_MONTH, Period, Result, Run, money
 from fleetkeeper.replay.study import Conditions
@@ -19,7 +21,9 @@ class Section(NamedTuple):
     code: str | None = None
 
 
-def explained(result: Result, conditions: Conditions, starter: Starter | None) -> Result:
+def explained(
+    result: Result, conditions: Conditions, pools: Sequence[Pool], starter: Starter | None
+) -> Result:
     """The result with its words. `starter` is given where the user gave no configuration."""
     if starter:
         settings: str | None = starter.written(result.search.settings if result.search else None)
@@ -28,7 +32,7 @@ def explained(result: Result, conditions: Conditions, starter: Starter | None) -
     return replace(
         result,
         summary=_summary(result, was_billed=starter is None or starter.was_billed),
-        assumptions=_assumptions(result, conditions, starter),
+        assumptions=_assumptions(result, conditions, pools),
         settings=settings,
     )
 
@@ -59,9 +63,14 @@ def _summary(result: Result, *, was_billed: bool) -> str:
     opening += f" ({_per_month(before.cost, before.unit, period)})"
     if after is None:
         return f"{opening}, with a mean wait of {_wait(before)}."
+    includes_app = result.github is not None and after.unit == "USD"
+    if includes_app:
+        after = replace(after, cost=after.cost + result.app_cost)
     would_cost = f"{'it' if result.jobs == 1 else 'they'} would cost {money(after.cost, after.unit)}"
     if period.gives_a_month:
         would_cost += f" ({_per_month(after.cost, after.unit, period)})"
+    if includes_app:
+        would_cost += ", app included"
     if was_billed and before.unit == after.unit:
         would_cost += f", which {_difference(before, after, period)}"
     return (
@@ -70,7 +79,7 @@ def _summary(result: Result, *, was_billed: bool) -> str:
     )
 
 
-def _assumptions(result: Result, conditions: Conditions, starter: Starter | None) -> list[str]:
+def _assumptions(result: Result, conditions: Conditions, pools: Sequence[Pool]) -> list[str]:
     timings, period = conditions.timings, result.period
     lines = []
     if result.github:
@@ -78,9 +87,7 @@ def _assumptions(result: Result, conditions: Conditions, starter: Starter | None
             "GitHub charges its list price for each started minute: $0.006 on a 2-core Linux runner. "
             "The minutes that your plan includes are not taken off."
         )
-    if starter:
-        lines.append(starter.price_assumption)
-    elif any(run.unit == conditions.currency for run in result.runs):
+    if any(entry.hourly_price is not None for pool in pools for entry in pool.scale_sets):
         lines.append(
             f"Prices are each set's hourly_price, taken to be in {conditions.currency} (--currency)."
         )
@@ -88,8 +95,9 @@ def _assumptions(result: Result, conditions: Conditions, starter: Starter | None
     lines.append(
         f"A new VM takes work after {format_duration(timings.boot)} (--boot)"
         + (f", and a parked one after {format_duration(timings.start)} (--start)" if parks else "")
-        + ". Jobs run as long as they did, and no VM is evicted or refused."
+        + ". Jobs run as long as they did."
     )
+    lines += conditions.market.assumptions(pools, conditions.currency)
     if conditions.warm_up:
         lines.append(f"The first {format_duration(conditions.warm_up)} were replayed, but not counted.")
     if period.gives_a_month:
@@ -97,7 +105,10 @@ def _assumptions(result: Result, conditions: Conditions, starter: Starter | None
         lines.append(
             f"A month's cost is that of these {period.days:.1f} days, scaled to {DAYS_A_MONTH}.{uneven}"
         )
-    lines.append("Network traffic is not counted, nor is Fleetkeeper's own app, from about $16 a month.")
+    lines.append(
+        f"Fleetkeeper's own app costs ${conditions.market.app_price:g} a month (--app-price), "
+        "which the table leaves out. Network traffic is not counted."
+    )
     return lines
 
 

@@ -10,12 +10,12 @@ from fleetkeeper.common.errors import Refused
 from fleetkeeper.common.wording import counted
 from fleetkeeper.config import Config, Pool
 from fleetkeeper.config.demand import PushDemand, TargetDemand
-from fleetkeeper.replay.fleet import PRESUMED_CPUS
 from fleetkeeper.replay.machines import TICK, Timings
+from fleetkeeper.replay.market import PRESUMED_CPUS, PRESUMED_PARKED_SHARE, Market
 from fleetkeeper.replay.play import Replay
 from fleetkeeper.replay.routing import LEFT_OUT, Routing
 from fleetkeeper.replay.sorted_jobs import Arrival, SortedJobs
-from fleetkeeper.replay.tally import PRESUMED_PARKED_SHARE, VM_HOURS, Tally
+from fleetkeeper.replay.tally import VM_HOURS, Tally
 
 _JOBS_A_STEP = 200
 
@@ -30,6 +30,7 @@ class Conditions:
     """What each set's `hourly_price` is in."""
     advance: Callable[[int], object] = lambda jobs: None
     """Told of the jobs that have been played since it was last called."""
+    market: Market = field(default_factory=Market)
 
 
 class Study:
@@ -41,6 +42,7 @@ class Study:
             span = format_duration(jobs.last - jobs.first)
             raise Refused(f"--warm-up leaves no job to count: the trace spans {span}.")
         self._jobs, self._conditions, self._config = jobs, conditions, config
+        self.market = conditions.market
         self._routing = Routing(config.pools, conditions.rules)
         self.counts = Counter[str]()
         """Jobs by pool."""
@@ -50,7 +52,10 @@ class Study:
         self._left_out = self.counts.pop(LEFT_OUT, 0)
         if not self.counts:
             raise Refused("--map leaves no job to replay.")
-        self.pools = {name: _replayed(name, pool, self.counts[name]) for name, pool in config.pools.items()}
+        self.pools = {
+            name: _replayed(name, pool, self.counts[name], self._cpus_of(name)[0])
+            for name, pool in config.pools.items()
+        }
 
     @property
     def period(self) -> tuple[float, float]:
@@ -60,8 +65,8 @@ class Study:
     @property
     def unit(self) -> str:
         """What costs are counted in. Where no set has a price, no amount of money can be given."""
-        sets = (entry for pool in self._config.pools.values() for entry in pool.scale_sets)
-        has_price = any(entry.hourly_price is not None for entry in sets)
+        sets = (each for pool in self._config.pools.values() for each in self.market.sets_of(pool))
+        has_price = any(each.listed_price is not None for each in sets)
         return self._conditions.currency if has_price else VM_HOURS
 
     def configured(self, name: str) -> Pool:
@@ -82,12 +87,12 @@ class Study:
             tally.cost += price
         return tallies
 
-    def play(self, name: str, pool: Pool, *, quick: bool = False) -> Tally:
+    def play(self, name: str, pool: Pool) -> Tally:
         """The jobs of the pool `name`, on `pool`."""
         first, timings = self._jobs.first, self._conditions.timings
         tally = Tally(since=self.period[0])
         # The pool's minimum is up by the first job, as it would have been.
-        replay = Replay(pool, timings, [tally], first - timings.boot - TICK, quick=quick)
+        replay = Replay(pool, timings, [tally], first - timings.boot - TICK, market=self.market)
         try:
             replay.play(self._arrivals(name), self._jobs.last)
         except Refused as error:
@@ -99,7 +104,7 @@ class Study:
         if self._left_out:
             yield f"{counted(self._left_out, 'job[s] [was|were]')} left out by --map."
         for name, pool in self._config.pools.items():
-            sets = pool.scale_sets
+            sets = () if pool.machines else pool.scale_sets
             if any(entry.hourly_price is None for entry in sets):
                 yield f"Pool {name}: a set has no hourly_price, so it costs 1 for each VM-hour."
             if (parks or pool.park_for) and any(entry.parked_hourly_price is None for entry in sets):
@@ -107,6 +112,8 @@ class Study:
                 yield f"Pool {name}: a set has no parked_hourly_price, so parking costs {share} of running."
             if name in self._shaped and any(entry.cpus is None for entry in sets):
                 yield f"Pool {name}: a set has no cpus, so its VMs have {PRESUMED_CPUS}."
+            if pool.warm_budget is not None and sets and not self.market.spot_sets:
+                yield f"Pool {name}: warm_budget takes its sets for regular ones. Name spot sets with --spot."
             if not pool.reports and not isinstance(pool.demand, TargetDemand):
                 yield f"Pool {name} has busy: {pool.busy}, and was replayed with busy: check-in."
 
@@ -121,13 +128,16 @@ class Study:
             )
         if cpus and name != LEFT_OUT:
             self._shaped.add(name)
-            largest = max(entry.cpus or PRESUMED_CPUS for entry in self._config.pools[name].scale_sets)
+            largest = max(self._cpus_of(name))
             if cpus > largest:
                 raise Refused(
                     f"{where}: a job needs {cpus:g} CPUs, and the VMs of pool {name} have "
-                    f"{largest}. Set cpus on its scale sets."
+                    f"{largest}. Set cpus on its scale sets or its machines."
                 )
         return name
+
+    def _cpus_of(self, name: str) -> list[int]:
+        return [each.cpus for each in self.market.sets_of(self._config.pools[name])]
 
     def _arrivals(self, name: str) -> Iterator[Arrival]:
         number = 0
@@ -142,11 +152,13 @@ class Study:
 
 def fixed(pool: Pool, nodes: int) -> Pool:
     """The pool as a fleet of this size that never changes."""
-    unused = {"spare_nodes": 0, "schedules": (), "forecast": None, "park_for": None, "max_hourly_cost": None}
-    return pool.model_copy(update={"min_nodes": nodes, "max_nodes": nodes, **unused})
+    unused = dict.fromkeys(("forecast", "warm_budget", "park_for", "max_hourly_cost"))
+    return pool.model_copy(
+        update={"min_nodes": nodes, "max_nodes": nodes, "spare_nodes": 0, "schedules": (), **unused}
+    )
 
 
-def _replayed(name: str, pool: Pool, jobs: int) -> Pool:
+def _replayed(name: str, pool: Pool, jobs: int, cpus: int) -> Pool:
     """Managed, with nodes that report. A replay has no stock-outs, so its minimum may use any set."""
     changes: dict[str, object] = {"mode": "manage", "busy": pool.busy and "check-in", "min_nodes_on": "any"}
     if not pool.owns_size:
@@ -157,8 +169,6 @@ def _replayed(name: str, pool: Pool, jobs: int) -> Pool:
         return fixed(pool.model_copy(update=changes | {"demand": PushDemand(type="push")}), 0)
     if not isinstance(pool.demand, TargetDemand):
         return pool.model_copy(update=changes)
-    nodes = pool.demand.nodes or math.ceil(
-        (pool.demand.cpus or 0) / (pool.scale_sets[0].cpus or PRESUMED_CPUS)
-    )
+    nodes = pool.demand.nodes or math.ceil((pool.demand.cpus or 0) / cpus)
     pushed = pool.model_copy(update=changes | {"demand": PushDemand(type="push")})
     return fixed(pushed, min(max(nodes, pool.min_nodes), pool.max_nodes or 0))

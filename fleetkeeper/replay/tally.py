@@ -5,21 +5,9 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from fleetkeeper.config import SetConfig
-
-PRESUMED_PRICE = 1.0
-"""For a set with no `hourly_price`, so that its cost is its VM-hours."""
 VM_HOURS = "VM-hours"
 """The unit of cost where no set has a price."""
-PRESUMED_PARKED_SHARE = 0.075
-"""What a disk costs beside a regular VM of 4 vCPUs, for a set with no `parked_hourly_price`."""
-
-
-def prices(entry: SetConfig) -> tuple[float, float]:
-    """Of an hour running, and of an hour parked."""
-    running = PRESUMED_PRICE if entry.hourly_price is None else entry.hourly_price
-    parked = entry.parked_hourly_price
-    return running, running * PRESUMED_PARKED_SHARE if parked is None else parked
+_SUMMED = ("jobs", "waited", "waits", "cost", "vm_hours", "parked_hours", "boots", "starts", "reruns")
 
 
 @dataclass
@@ -37,6 +25,7 @@ class Tally:
     parked_hours: float = 0
     boots: int = 0
     starts: int = 0
+    reruns: int = 0
 
     @property
     def wait_mean(self) -> float:
@@ -55,10 +44,15 @@ class Tally:
             self.waited += wait
             self.waits[round(wait, 1 if wait < 1000 else 3 - int(math.log10(wait)))] += 1
 
-    def count_time(self, entry: SetConfig, parked: bool, start: float, end: float) -> None:
+    def count_rerun(self, submitted_at: float, wait: float) -> None:
+        if self.since <= submitted_at < self.until:
+            self.reruns += 1
+            self.waited += wait
+
+    def count_time(self, hourly_price: float, parked: bool, start: float, end: float) -> None:
         hours = (min(end, self.until) - max(start, self.since)) / 3600
         if hours > 0:
-            self.cost += hours * prices(entry)[parked]
+            self.cost += hours * hourly_price
             self.vm_hours += 0 if parked else hours
             self.parked_hours += hours if parked else 0
 
@@ -71,6 +65,6 @@ class Tally:
 def total(tallies: Iterable[Tally]) -> Tally:
     whole = Tally()
     for each in tallies:
-        for name in ("jobs", "waited", "waits", "cost", "vm_hours", "parked_hours", "boots", "starts"):
+        for name in _SUMMED:
             setattr(whole, name, getattr(whole, name) + getattr(each, name))
     return whole

@@ -10,6 +10,7 @@ from fleetkeeper.core.node.handshake import heartbeat, until_idle_check
 from fleetkeeper.core.plan.delays import STARVED
 from fleetkeeper.core.plan.dispatch import actions_in_turn
 from fleetkeeper.core.reasons import Action, Reason, action_for
+from fleetkeeper.replay.evictions import Evictions
 from fleetkeeper.replay.fleet import Fleet
 from fleetkeeper.replay.machines import (
     ACTION_DELAY,
@@ -27,25 +28,27 @@ _POLL_TAKES = 0.75
 
 
 class Writes:
-    def __init__(self, fleet: Fleet, timings: Timings) -> None:
-        self._fleet, self._timings = fleet, timings
+    def __init__(self, fleet: Fleet, timings: Timings, evictions: Evictions) -> None:
+        self._fleet, self._timings, self._evictions = fleet, timings, evictions
 
     def carry_out(self, orders: Orders) -> None:
         fleet = self._fleet
-        for machine in [machine for machine in fleet.closed if machine not in orders.closings]:
-            self._reopen(machine)
+        for machine in list(fleet.closed):
+            if machine not in orders.closings and machine not in fleet.used_up:
+                self._reopen(machine)
         for machine, reason in orders.closings.items():
             self._close(machine, reason)
         for scale_set in fleet.sets:
             starts = [machine for machine in orders.start if machine.scale_set is scale_set]
             if starts or orders.buy.get(scale_set):
                 self._add(scale_set, starts, orders.buy.get(scale_set, 0))
-            self._batch(scale_set)
+            if fleet.closed or scale_set.starved_since is not None:
+                self._batch(scale_set)
 
     def _close(self, machine: Machine, reason: Reason) -> None:
         fleet = self._fleet
         if machine.closed_for is None:
-            at_once = machine.state == "parked" or reason == "max_jobs"
+            at_once = machine.state == "parked"
             machine.confirms_at = fleet.now if at_once else _next_call(machine, fleet.pool, fleet.now)
             fleet.closed[machine] = None
             fleet.withdraw(machine)
@@ -84,15 +87,20 @@ class Writes:
         if buy and now < next_growth_at - 1:
             fleet.at(next_growth_at, fleet.wake)
         elif buy:
-            scale_set.pacing = scale_set.pacing.grown(now, WRITE_REFILL)
+            if not scale_set.by_name:
+                scale_set.pacing = scale_set.pacing.grown(now, WRITE_REFILL)
             for _ in range(buy):
-                self._launch(fleet.create(scale_set, sent_at), sent_at, timings.boot)
+                machine = fleet.create(scale_set, sent_at)
+                self._launch(machine, sent_at, timings.boot)
+                self._evictions.watch(machine)
 
     def _launch(self, machine: Machine, at: float, takes: float) -> None:
         fleet = self._fleet
         for tally in fleet.tallies:
             tally.count_launch(at, machine.state == "starting")
         fleet.at(at + takes, fleet.come_up, machine)
+        if machine.scale_set.by_name:
+            return
         # Azure ends the set's earlier operation when it accepts this one.
         machine.scale_set.busy_until = at + _known_after(
             takes, "start" if machine.state == "starting" else "grow"
@@ -104,7 +112,7 @@ class Writes:
         fleet, now = self._fleet, self._fleet.now
         ready: dict[str | None, list[Machine]] = {}
         for machine in fleet.closed:
-            if machine.scale_set is scale_set and machine.confirms_at <= now and not machine.running:
+            if machine.scale_set is scale_set and machine.confirms_at <= now and not machine.attempts:
                 assert machine.closed_for is not None
                 ready.setdefault(action_for(machine.closed_for, fleet.pool), []).append(machine)
         if now < scale_set.busy_until or not ready:
@@ -118,12 +126,11 @@ class Writes:
     def _send(self, scale_set: ScaleSet, kind: Action, machines: list[Machine], at: float) -> None:
         fleet, timings = self._fleet, self._timings
         ends_at = at + {"remove": timings.delete, "reimage": timings.boot, "park": timings.deallocate}[kind]
-        scale_set.busy_until = known_at = at + _known_after(round(ends_at - at), kind)
+        known_at = at + _known_after(round(ends_at - at), kind)
         for machine in machines:
             if kind == "remove":
                 fleet.move(machine, "deleting_parked" if machine.state == "parked" else "deleting", at)
                 fleet.at(known_at, fleet.remove, machine, ends_at)
-                scale_set.deleting_until = known_at
             elif kind == "park":
                 fleet.move(machine, "parking", at)
                 fleet.at(known_at, fleet.come_to_rest, machine)
@@ -131,7 +138,10 @@ class Writes:
             else:
                 fleet.move(machine, "reimaging", at)
                 fleet.at(ends_at, fleet.come_up, machine)
-        fleet.at(known_at, fleet.wake, URGENT_PASS_DELAY)
+        if not scale_set.by_name:
+            scale_set.busy_until = known_at
+            scale_set.deleting_until = known_at if kind == "remove" else scale_set.deleting_until
+            fleet.at(known_at, fleet.wake, URGENT_PASS_DELAY)
 
 
 @cache

@@ -10,7 +10,9 @@ import yaml
 from benchmarks.replay import traces
 from benchmarks.replay.agreement import SETTINGS, both_ways
 from fleetkeeper.common.durations import format_time
+from fleetkeeper.config import Config
 from fleetkeeper.replay.machines import Timings
+from fleetkeeper.replay.market import Market
 from fleetkeeper.replay.play import Replay
 from fleetkeeper.replay.tally import Tally
 from tests.support.cli import run
@@ -88,6 +90,20 @@ def test_a_second_set_takes_what_the_first_may_not(replay):
     assert result["boots"] == 2 and result["cost"] == pytest.approx(2 * result["vm_hours"], rel=0.02)
 
 
+def test_machines_are_priced_by_their_size_and_go_after_their_last_job(replay):
+    pool = {"scale_sets": [], "machines": {"cpus": 3, "spot": "never"}, "max_jobs": 1}
+    result = replay([(0, 600), (700, 600)], "--json", **pool).json()
+    assert result["boots"] == 2 and result["vm_hours"] * HOUR == pytest.approx(2 * (120 + 600 + 60), abs=8)
+    assert result["cost"] == pytest.approx(result["vm_hours"] * (4 * 0.0515 + 0.005), abs=0.0002)
+    assert "Give --core-price in EUR" in replay([(0, 600)], "--currency", "EUR", **pool).err
+
+
+def test_an_evicted_job_joins_the_queue_again_but_only_once(replay):
+    result = replay([(0, 100 * HOUR)], "--json", "--spot", "ci", "--evictions", "100%").json()
+    assert (result["jobs"], result["reruns"], result["boots"]) == (1, 1, 2)
+    assert result["wait_mean_s"] == pytest.approx(2 * 121, abs=2) and 100 < result["vm_hours"] < 110
+
+
 def test_labels_map_jobs_to_pools(replay):
     github = {
         "type": "github",
@@ -139,6 +155,11 @@ def test_a_budget_is_shared_between_pools_and_one_out_of_reach_fails(replay):
         (("--warm-up", "7"), "--warm-up: '7' is not a duration"),
         (("--wait", "5s", "--budget", "3"), "one goal"),
         (("--map", "x=nowhere"), "one of these pools: ci"),
+        (("--spot", "cheap"), "no scale set has that name. Known: ci"),
+        (("--evictions", "5"), "--evictions: give a share"),
+        (("--spot-price", "101%"), "--spot-price: give a share"),
+        (("--app-price", "-1"), "--app-price: give a number"),
+        (("--core-price", "0.1"), "only pools with machines"),
         (("--time-zone", "Mars"), "not an IANA time zone"),
     ],
 )
@@ -147,24 +168,42 @@ def test_wrong_options_are_refused(replay, options, cause):
     assert result.code == 2 and cause in result.err and not result.out
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_the_shortcut_decides_as_the_planner_does(seed, monkeypatch):
+MACHINES = {"scale_sets": [], "machines": {}}
+
+
+@pytest.mark.parametrize(
+    ("seed", "settings"),
+    enumerate(
+        [
+            {},
+            {"park_for": "10m", "forecast": "90%"},
+            {"park_for": "2h"},
+            {"forecast": "90%"},
+            {"park_for": "10m", "warm_budget": "200%"},
+            {"park_for": "2h", "forecast": "90%", "max_jobs": 1},
+            {"max_jobs": 1, "warm_budget": "80%"},
+            {"park_for": "10m", "forecast": "90%", "max_jobs": 2},
+            {**MACHINES, "max_jobs": 1, "warm_budget": "80%"},
+        ]
+    ),
+)
+def test_the_shortcut_decides_as_the_planner_does(seed, settings, monkeypatch):
     rng = random.Random(seed)
-    pool = traces.pool(
+    section = traces.pool_section(
         idle_timeout=rng.choice(["30s", "5m"]),
-        park_for=["never", "10m", "2h"][seed % 3],
-        forecast=["off", "90%"][seed % 2],
         min_nodes=rng.choice([0, 2]),
         spare_nodes=rng.choice([0, 1]),
         max_nodes=rng.choice([5, 50]),
-        max_jobs={6: 1, 7: 2}.get(seed),
+        **settings,
     )
+    pool = Config.model_validate({"pools": {"ci": section}}).pools["ci"]
+    market = Market(spot_sets=["ci"] * (seed % 2), evictions=0.3)
     jobs = [(MONDAY + at, seconds, None) for at, seconds in _random_jobs(5, seed)]
     counted, planned = Tally(), Tally()
-    Replay(pool, Timings(), [counted], MONDAY, quick=True).play(jobs)
+    Replay(pool, Timings(), [counted], MONDAY, market=market).play(jobs)
     monkeypatch.setattr("fleetkeeper.replay.play.can_count", lambda pool: False)
     monkeypatch.setattr(Replay, "_is_settled", lambda *_: False)
-    Replay(pool, Timings(), [planned], MONDAY).play(jobs)
+    Replay(pool, Timings(), [planned], MONDAY, market=market).play(jobs)
     assert counted.waits == planned.waits and counted.cost == pytest.approx(planned.cost)
 
 

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from benchmarks.replay import traces
+from fleetkeeper.config.runner_pools import SIZES, runner_pool
 from tests.support.cli import run
 from tests.support.github_history import NOW, api_job
 
@@ -77,11 +78,18 @@ def test_each_size_of_runner_has_its_price_and_its_pool(replay):
     }
 
 
-def test_the_price_of_a_core_can_be_given(replay):
-    result = replay(reply(*JOBS), "--core-price", 0.01, "--json").json()
-    assert result["cost"] == pytest.approx(result["vm_hours"] * (2 * 0.01 + 0.018), abs=0.0002)
-    assert "A core costs $0.01 an hour" in result["assumptions"][1]
+def test_the_prices_of_machines_can_be_given(replay):
+    prices = "--core-price", 0.1, "--spot-price", "50%", "--disk-and-address", 0.02, "--app-price", 10
+    result = replay(reply(*JOBS), *prices, "--json").json()
+    assert result["cost"] == pytest.approx(result["vm_hours"] * (2 * 0.1 / 2 + 0.02), abs=0.0002)
+    assert result["app_cost"] == 1
+    assert any("costs 0.1 USD an hour" in line and "Spot costs 50%" in line for line in result["assumptions"])
     assert replay(reply(*JOBS), "--core-price", "nan").code == 2
+
+
+def test_the_pools_that_are_assumed_are_those_that_connect_writes(replay):
+    pool = yaml.safe_load(replay(reply(*JOBS), "--json").json()["settings"])["pools"][SIZES[0].label]
+    assert pool == runner_pool(SIZES[0], pool["max_nodes"], pool["demand"])
 
 
 def test_a_reply_without_its_later_pages_says_how_many_jobs_are_missing(replay):
@@ -112,29 +120,30 @@ def test_other_json_is_refused_with_the_way_out(replay, text, cause):
 
 def test_the_output_opens_with_the_saving_and_ends_with_settings_that_give_it(replay, tmp_path):
     text = reply(*(api_job(NOW + day * DAY, 3600) for day in range(2)), api_job(NOW + 3 * DAY - 3610, 3600))
-    cost = replay(text, "--json").json()["cost"]
-    out = replay(text).out
+    options = "--app-price", 5, "--evictions", "0%"
+    cost = replay(text, *options, "--json").json()["cost"]
+    out, whole = replay(text, *options).out, cost + 0.5
     assert out.splitlines()[0] == (
         f"From 1 Feb to 4 Feb 2026, 3 jobs cost $1.08 on GitHub's runners ($10.80 a month); "
-        f"with Fleetkeeper they would cost ${cost:.2f} (${10 * cost:.2f} a month), "
-        f"which saves ${10.8 - 10 * cost:.2f} a month ({1 - cost / 1.08:.0%}), "
+        f"with Fleetkeeper they would cost ${whole:.2f} (${10 * whole:.2f} a month), app included, "
+        f"which saves ${10.8 - 10 * whole:.2f} a month ({1 - whole / 1.08:.0%}), "
         "and the mean wait would rise from 10 s to 120 s."
     )
-    assert 3 * 0.104 < cost < 3.6 * 0.104
+    assert 3 * 0.03075 < cost < 3 * 0.03075 * (1 + 0.8 * 4)
     assert out.index("Assumptions") < out.index("$0.006") < out.index("Settings to paste")
 
     (tmp_path / "pasted.yaml").write_text(out[out.index("\n# ") :])
-    pasted = replay(text, "--config", "pasted.yaml", "--json").json()
+    pasted = replay(text, "--config", "pasted.yaml", *options, "--json").json()
     assert (pasted["cost"], pasted["github"]["cost"]) == (cost, 1.08)
 
 
 def test_a_search_states_its_goal_and_its_settings_go_into_the_new_pools(replay):
-    hourly = [api_job(NOW + hour * 3600) for hour in range(3)]
-    result = replay(reply(*hourly), "--wait", "100s", "--json").json()
+    steady = [api_job(NOW + number * 1200, 600) for number in range(24)]
+    result = replay(reply(*steady), "--wait", "100s", "--json").json()
     assert result["search"]["goal"] == "The least cost at which each pool's mean wait is within 1m40s."
     pool = yaml.safe_load(result["settings"])["pools"]["fleetkeeper-2cpu"]
     assert pool.items() >= result["search"]["settings"]["fleetkeeper-2cpu"].items()
-    assert pool["park_for"] != "never" and pool["demand"]["type"] == "github"
+    assert pool["park_for"] == "never" and pool["warm_budget"] and pool["demand"]["type"] == "github"
 
 
 TABLE = "submitted_at,duration_s\n2026-01-05T09:00:00Z,3600\n2026-01-08T08:00:00Z,3600\n"

@@ -35,9 +35,9 @@ class Score(NamedTuple):
 
 
 def connect_pool(spot: str = "prefer", **settings: object) -> Pool:
-    section = runner_pool(RunnerSize(2, "x64"), 1000, _DEMAND) | settings
+    section = runner_pool(RunnerSize(2, "x64"), 1000, _DEMAND)
     section["machines"]["spot"] = spot
-    return Config.model_validate({"pools": {"ci": section}}).pools["ci"]
+    return Config.model_validate({"pools": {"ci": section | settings}}).pools["ci"]
 
 
 def score(jobs: Sequence[Arrival], training_days: float, pool: Pool) -> Score:

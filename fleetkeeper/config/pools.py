@@ -32,7 +32,7 @@ from fleetkeeper.config.permissions import Permissions, permissions_of
 from fleetkeeper.config.schedules import Schedule
 from fleetkeeper.config.set_ids import SetRef
 from fleetkeeper.config.sets import MachinesSet, SetConfig
-from fleetkeeper.config.share import BudgetOrOff, ShareOrOff
+from fleetkeeper.config.share import BudgetOrOff, ShareOrOff, is_set
 from fleetkeeper.config.tags import Tags
 
 Mode = Literal["observe", "grow", "manage"]
@@ -104,6 +104,14 @@ class Pool(Section):
         if "lost_after" in written and "busy_lost_after" not in written:
             object.__setattr__(self, "busy_lost_after", self.lost_after)
         return self
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_under_warm_budget(cls, value: Any) -> Any:
+        """The budget says which idle nodes are worth keeping, so the others go soon."""
+        if isinstance(value, dict) and is_set(value.get("warm_budget")):
+            return {"idle_timeout": "1m", **value}
+        return value
 
     @model_serializer(mode="wrap")
     def _as_written(self, serialize: SerializerFunctionWrapHandler) -> Any:

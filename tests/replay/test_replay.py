@@ -168,33 +168,28 @@ def test_wrong_options_are_refused(replay, options, cause):
     assert result.code == 2 and cause in result.err and not result.out
 
 
-MACHINES = {"scale_sets": [], "machines": {}}
+COUNTABLE = [
+    {},
+    {"park_for": "10m", "forecast": "90%"},
+    {"park_for": "2h"},
+    {"forecast": "90%"},
+    {"park_for": "10m", "warm_budget": "200%"},
+    {"park_for": "2h", "forecast": "90%", "max_jobs": 1},
+    {"max_jobs": 1, "warm_budget": "80%"},
+    {"park_for": "10m", "forecast": "90%", "max_jobs": 2},
+    {"scale_sets": [], "machines": {}, "max_jobs": 1, "warm_budget": "80%"},
+]
 
 
-@pytest.mark.parametrize(
-    ("seed", "settings"),
-    enumerate(
-        [
-            {},
-            {"park_for": "10m", "forecast": "90%"},
-            {"park_for": "2h"},
-            {"forecast": "90%"},
-            {"park_for": "10m", "warm_budget": "200%"},
-            {"park_for": "2h", "forecast": "90%", "max_jobs": 1},
-            {"max_jobs": 1, "warm_budget": "80%"},
-            {"park_for": "10m", "forecast": "90%", "max_jobs": 2},
-            {**MACHINES, "max_jobs": 1, "warm_budget": "80%"},
-        ]
-    ),
-)
-def test_the_shortcut_decides_as_the_planner_does(seed, settings, monkeypatch):
+@pytest.mark.parametrize("seed", range(len(COUNTABLE)))
+def test_the_shortcut_decides_as_the_planner_does(seed, monkeypatch):
     rng = random.Random(seed)
     section = traces.pool_section(
         idle_timeout=rng.choice(["30s", "5m"]),
         min_nodes=rng.choice([0, 2]),
         spare_nodes=rng.choice([0, 1]),
         max_nodes=rng.choice([5, 50]),
-        **settings,
+        **COUNTABLE[seed],
     )
     pool = Config.model_validate({"pools": {"ci": section}}).pools["ci"]
     market = Market(spot_sets=["ci"] * (seed % 2), evictions=0.3)

@@ -58,6 +58,8 @@ class DemandHistory(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """For each situation, a histogram over `RISES` of how far demand rose in its windows."""
     lead_times: LeadTimes = LeadTimes()
     budget: Budget = Budget()
+    single_use: bool = False
+    """Each node runs one job only, so busy nodes will offset no arrivals, however many there are."""
 
     def seconds_since_seen(self, now: float) -> float:
         return 0 if self.seen_at is None else max(0, now - self.seen_at)
@@ -70,7 +72,8 @@ class DemandHistory(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     def situation(self, moment: float) -> int:
         """Return a number that moments share if their pace and demand agree to within a factor of two."""
-        return self._pace_class(moment) * 100 + self.demand.bit_length()
+        demand_class = 0 if self.single_use else self.demand.bit_length()
+        return self._pace_class(moment) * 100 + demand_class
 
     def _pace_class(self, moment: float) -> int:
         pace, usual = self.pace_at(moment), self.usual_at(moment)

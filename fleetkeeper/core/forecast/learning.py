@@ -27,6 +27,8 @@ class Reading(NamedTuple):
 
 def learn(history: DemandHistory, pool: Pool, reading: Reading, now: float) -> DemandHistory:
     """Return the history with this pass's reading in it."""
+    if history.single_use != (pool.max_jobs == 1):
+        history = replace(history, single_use=pool.max_jobs == 1)
     elapsed = history.seconds_since_seen(now)
     lead = history.lead_times.lead(parks=pool.park_for is not None)
     history = observed(history, reading.demand, lead, now, reading.used_up)

@@ -51,7 +51,7 @@ def replay(
     currency: Annotated[
         str | None, _option("What prices are in. By default, the configuration's or USD.")
     ] = None,
-    warm_up: Annotated[str, _option("Count nothing for this long after the first job, as 7d.")] = "0s",
+    warm_up: Annotated[str, _option("Leave this much of the start out of the results, such as 7d.")] = "0s",
     fixed: Annotated[
         list[int] | None, _option("Also replay a fleet of this many VMs in each pool.", min=1, max=MAX_NODES)
     ] = None,
@@ -60,22 +60,30 @@ def replay(
     ] = None,
     as_json: AsJson = False,
     search: Annotated[
-        bool, _option("Find the least cost that waits no longer.", "Search", "--search")
+        bool,
+        _option(
+            "Find the cheapest settings with which jobs wait no longer than they do now.",
+            "Search",
+            "--search",
+        ),
     ] = False,
     wait: Annotated[
-        str | None, _option("Find the least cost within this mean wait, as 20s.", "Search")
+        str | None,
+        _option("Find the cheapest settings that keep the mean wait under this, such as 20s.", "Search"),
     ] = None,
-    budget: Annotated[float | None, _option("Find the least wait within this cost.", "Search", min=0)] = None,
+    budget: Annotated[
+        float | None, _option("Find the settings with the shortest wait for this cost.", "Search", min=0)
+    ] = None,
     parking: Annotated[bool, _option("Whether the search may park VMs.", "Search")] = True,
     rules: Annotated[
         list[str] | None, _option("LABEL=POOL, where * matches anything. Repeatable.", "Trace", "--map")
     ] = None,
-    time_zone: Annotated[str, _option("For times that name no zone.", "Trace")] = "UTC",
+    time_zone: Annotated[str, _option("The time zone of times that name none.", "Trace")] = "UTC",
     dates: Annotated[
         Literal["day-first", "month-first"] | None, _option("How to read 01/02/2026.", "Trace")
     ] = None,
-    boot: Annotated[str, _option("From a resize to a node that takes work.", "Timings")] = "120s",
-    start: Annotated[str, _option("The same for a parked node.", "Timings")] = "60s",
+    boot: Annotated[str, _option("How long a new VM takes to be ready for work.", "Timings")] = "120s",
+    start: Annotated[str, _option("How long a parked VM takes to be ready for work.", "Timings")] = "60s",
     deallocate: Annotated[str, _option("How long parking takes.", "Timings")] = "110s",
     core_price: Annotated[
         float | None, _option("For machines: an hour of one core of a regular VM.", "Prices")

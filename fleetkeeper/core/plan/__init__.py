@@ -37,9 +37,7 @@ from fleetkeeper.core.status import Decision, PoolStatus
 _SAME_ALERT_WITHIN = 60.0
 """An alert or a dry-run decision that lapses and returns within this time is the same one."""
 _OBSERVING = Why(
-    "observe",
-    "The pool only observes: it records what it would do, and changes nothing.",
-    help="Set mode: grow or manage, or resume the pool if it is paused.",
+    "observe", "Fleetkeeper only observes this pool: it records what it would do, and changes nothing."
 )
 
 
@@ -170,6 +168,7 @@ def _totals(view: PoolView, sizing: Sizing, sent: Dispatch) -> Totals:
         short=sizing.unmet + max(0, delayed - sizing.bought_as_spares),
         short_since=(sizing.memory.short_since or view.now) if is_lacking else None,
         growth=launched,
+        launches=sent.launches,
         starts=sent.starts,
         forecast=sizing.forecast,
     )
@@ -177,7 +176,7 @@ def _totals(view: PoolView, sizing: Sizing, sent: Dispatch) -> Totals:
 
 def _alerts(view: PoolView, proposals: Proposals) -> list[Decision]:
     """Return a decision for each trouble that a person should hear about."""
-    halt = "No node has come up on the latest model, so its rollout is halted."
+    halt = "No VM has come up on the new image, so its rollout is halted."
     found = [("halt", halt, each.key) for each in view.sets.values() if each.halted]
     for why in proposals.why:
         if why.code in ("near_model_limit", "stuck", "rollout_stopped") and why.scale_set:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from fleetkeeper.common.wording import money
 from fleetkeeper.config.draining import DrainingSet
 from fleetkeeper.core import quota
 from fleetkeeper.core.plan.proposals import Why
-from fleetkeeper.core.plan.troubles import why_set_cannot_grow
+from fleetkeeper.core.plan.troubles import why_growth_failed, why_out_of_quota, why_set_cannot_grow
 from fleetkeeper.core.plan.view import OfferingPlan, PoolView, SetPlan
 from fleetkeeper.core.quota import QuotaState
 
@@ -47,8 +48,7 @@ class Limits:
         vms = {each: each.at_most + self._asked[each.key] for each in view.offerings.values()}
         vms[offering] -= given_back
 
-        help = f"Raise it, or for a while: fleetkeeper override {view.snapshot.name} --max-nodes N --for 2h"
-        why = Why("max_nodes", f"The pool is at its max_nodes of {pool.max_nodes}.", help=help)
+        why = Why("max_nodes", f"The pool is at its max_nodes of {pool.max_nodes}.", ceiling=pool.max_nodes)
         limit = Limit((pool.max_nodes or 0) - sum(vms.values()), why, is_ceiling=True)
         if pool.max_hourly_cost is None or offering.hourly_price == 0:
             return limit
@@ -57,22 +57,21 @@ class Limits:
             return Limit(
                 0, Why("max_hourly_cost", text, help="Wait for the prices, or remove max_hourly_cost.")
             )
-        text = f"Another VM would take the pool past its max_hourly_cost of {pool.max_hourly_cost:g}."
-        why = Why("max_hourly_cost", text, help="Raise max_hourly_cost.")
+        budget = money(pool.max_hourly_cost, view.snapshot.currency)
+        text = f"Another VM would take the pool past its max_hourly_cost of {budget}."
+        why = Why("max_hourly_cost", text)
         affordable = int((pool.max_hourly_cost - _hourly_cost(vms)) / offering.hourly_price + _ROUNDING)
         return _tightest(limit, Limit(affordable, why, is_ceiling=True))
 
     def of_offering(self, offering: OfferingPlan) -> Limit:
         """Return the tightest limit of the offering and of its set, whatever room the pool has."""
         scale_set = offering.scale_set
-        if why := _why_no_launches(self._view, scale_set):
+        if why := _why_no_launches(scale_set):
             return Limit(0, why)
         backoff = offering.backoff
         if backoff and not backoff.is_transient:
-            failure = backoff.failure
-            text = f"{offering.label} failed to grow ({failure.code}: {failure.message})"
-            why = Why("backoff", text, scale_set, backoff.retry_at)
-            return Limit(0, why, is_ceiling=failure.kind in _EASED_BY_A_DELETE)
+            why = why_growth_failed(offering, backoff)
+            return Limit(0, why, is_ceiling=backoff.failure.kind in _EASED_BY_A_DELETE)
         return _tightest(*self._ceilings(offering))
 
     def room_for_spares(self, offering: OfferingPlan) -> int:
@@ -103,13 +102,12 @@ class Limits:
         yield from self._of_quota(offering)
         max_nodes = scale_set.config.max_nodes
         if max_nodes is not None:
-            command = f"fleetkeeper override {view.snapshot.name} --scale-set {label} --max-nodes N --for 2h"
             text = f"{label} is at its max_nodes of {max_nodes}."
-            help = f"Raise it, or for a while: {command}"
-            yield Limit(max_nodes - taken, Why("set_max_nodes", text, scale_set, help=help), is_ceiling=True)
+            why = Why("set_max_nodes", text, scale_set, ceiling=max_nodes)
+            yield Limit(max_nodes - taken, why, is_ceiling=True)
         if scale_set.halted:
-            text = f"{label} gets one new VM at a time, because its latest model has not come up."
-            why = Why("bad_model", text, scale_set, help="Fix the model, or roll it back.")
+            text = f"{label} gets one new VM at a time, because no VM has come up on its new image."
+            why = Why("bad_model", text, scale_set)
             yield Limit(1 - sum(map(self.being_tried, siblings)), why)
 
     def _of_quota(self, offering: OfferingPlan) -> Iterator[Limit]:
@@ -128,10 +126,7 @@ class Limits:
         if tightest.refused is not None and now < tightest.learned_at + _HALVING:
             undecided = tightest.refused - 1 - state.used(quota.guess_key(tightest.name)) - asked
             next_try = tightest.learned_at + _HALVING
-        unit = "nodes, found by trial" if tightest.step else "vCPUs"
-        text = f"{offering.label} is held by the {tightest.name} quota of {tightest.limit} {unit}."
-        help = "Ask Azure to raise that quota, or add a set that uses another."
-        why = Why("quota", text, scale_set, next_try, help)
+        why = why_out_of_quota(offering, tightest, next_try)
         yield Limit(room, why, is_ceiling=True, undecided=max(0, undecided))
 
     def _with_other_asks(self, offering: OfferingPlan) -> QuotaState:
@@ -153,11 +148,10 @@ def is_over_a_ceiling(view: PoolView) -> bool:
     return too_costly or sum(vms.values()) > (pool.max_nodes or 0)
 
 
-def _why_no_launches(view: PoolView, scale_set: SetPlan) -> Why | None:
+def _why_no_launches(scale_set: SetPlan) -> Why | None:
     label = scale_set.label
     if isinstance(scale_set.config, DrainingSet):
-        help = f"To end the drain: fleetkeeper drain {view.snapshot.name} --cancel"
-        return Why("draining", f"{label} is being drained, so it gets no new VMs.", scale_set, help=help)
+        return Why("draining", f"{label} is being drained, so it gets no new VMs.", scale_set)
     if why := why_set_cannot_grow(scale_set):
         return why
     if scale_set.state.listed_at is None:
@@ -174,7 +168,7 @@ def _awaits_first_read(scale_set: SetPlan) -> bool:
 
 
 def _not_read_yet(scale_set: SetPlan) -> Why:
-    text = f"{scale_set.label} has not been read yet, so the pool's size is unknown."
+    text = f"Azure has not yet said which VMs {scale_set.label} has, so the pool's size is unknown."
     return Why("unknown_size_of_pool", text)
 
 

@@ -25,7 +25,7 @@ def cannot_park(view: PoolView, scale_set: SetPlan) -> Why | None:
         text = (
             f"{scale_set.label} could not park, so idle nodes are deleted. {failure.code}: {failure.message}"
         )
-        return Why("cannot_park", text, scale_set, refused.retry_at)
+        return Why("cannot_park", text, scale_set, refused.retry_at, failure=failure.kind)
     return None
 
 

@@ -103,6 +103,8 @@ def _reason(view: PoolView, allocator: Allocator, node: Node, has_room: bool) ->
 def _why_no_scale_in(view: PoolView, extra: int) -> list[Why]:
     if extra <= 0:
         return []
-    text = counted(extra, "node[s] [is|are] beyond the wanted size, and this pool removes no running VM.")
+    text = counted(
+        extra, "node[s] [is|are] not needed, and [is|are] kept because this pool deletes no running VM."
+    )
     help = "Set busy: check-in, or never." if view.pool.mode == "manage" else "Set mode: manage."
     return [Why("cannot_shrink", text, help=help)]

@@ -15,6 +15,7 @@ from fleetkeeper.core.cloud import offering_key
 from fleetkeeper.core.demand import Work
 from fleetkeeper.core.intents import Launch, Replacement
 from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.nouns import work_phrase
 from fleetkeeper.core.plan import parking, passed_over
 from fleetkeeper.core.plan.allocator import Allocator
 from fleetkeeper.core.plan.backlog import Needs, needs_of
@@ -173,7 +174,7 @@ def _unwanted_launches(view: PoolView, spare_upcoming: Counter[str]) -> tuple[st
 def _cause(view: PoolView, wanted: int, supply: Supply, spares: int) -> str:
     sentences = []
     if waiting := sum(work.count for work in view.demand.waiting):
-        sentences.append(counted(waiting, "item[s] of work [is|are] waiting."))
+        sentences.append(counted(waiting, work_phrase(view.pool.demand.type, "[is|are] waiting.")))
     if spares:
         sentences.append(f"The forecast asks for {counted(spares, 'spare[s]')}.")
     there = counted(supply.total, "[is|are] up or on the way") if supply.total else "there is none"

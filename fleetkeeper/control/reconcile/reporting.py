@@ -29,7 +29,11 @@ def report_pass(app: App, name: str, decided: Plan, now: float) -> None:
     """Send the pass's metrics, and write the log line that the alerts read."""
     status, sets = decided.status, decided.status.scale_sets.values()
     app.telemetry.passed(name, status, quotas.describe(decided.quotas))
-    silent_vms = [why.text for why in status.why if why.code.startswith(SILENT_VM)]
+    silent_vms = [
+        f"{why.text} To delete it: {why.command}" if why.command else why.text
+        for why in status.why
+        if why.code.startswith(SILENT_VM)
+    ]
     log_line(
         "pass",
         pool=name,

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from fleetkeeper.common.errors import NotFound
 from fleetkeeper.config import Pool
+from fleetkeeper.control import past
 from fleetkeeper.control.actions.act import step
 from fleetkeeper.control.actions.stored_intent import Act
 from fleetkeeper.control.alarms import queue_alarm, with_alarm
@@ -84,6 +85,8 @@ async def _pass(
     looks = [decided.wake_at, silence_at, *_next_reads(snapshot, pool, reads, now)]
     memory = with_alarm(replace(decided.memory, passed_at=now), looks, now)
     summaries, memory = await status_writes(app, name, decided.status, memory)
+    memory, timeline_writes = await past.record(app, name, decided.status, memory, loaded.memory.passed_at)
+    summaries += timeline_writes
     summaries.append(Write(rows.MEMORY, storage.encode(memory), ANY))
     summaries.append(await meter_write(app, snapshot, pool, now, loaded.meter, loaded.nodes, loaded.sets))
     # The lease is kept for as long as a scheduler has yet to be told of the closings.

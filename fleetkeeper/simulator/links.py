@@ -7,6 +7,7 @@ import msgspec
 
 from fleetkeeper.common.errors import Refused
 from fleetkeeper.control.app import App
+from fleetkeeper.control.checkin import tokens
 from fleetkeeper.control.checkin.check_in import check_in
 from fleetkeeper.core.node.handshake import Answer, CheckIn
 from fleetkeeper.simulator.host import Host
@@ -19,6 +20,8 @@ T = TypeVar("T")
 class Link(Protocol):
     """Each method raises `Unreachable` unless it got a good answer."""
 
+    async def join(self, pool: str, vm_id: str, join_token: str, proposed: str) -> None: ...
+
     async def check_in(self, pool: str, node: str, call: CheckIn) -> Answer: ...
 
     async def put_demand(self, pool: str, body: dict[str, Any]) -> None: ...
@@ -27,6 +30,9 @@ class Link(Protocol):
 class HostLink:
     def __init__(self, host: Host) -> None:
         self._host = host
+
+    async def join(self, pool: str, vm_id: str, join_token: str, proposed: str) -> None:
+        await self._call("agent_join", lambda app: tokens.join(app, pool, vm_id, join_token, proposed))
 
     async def check_in(self, pool: str, node: str, call: CheckIn) -> Answer:
         return await self._call("check_in", lambda app: check_in(app, pool, node, call))

@@ -2,7 +2,8 @@
 
 It starts closed, makes one call at a time, calls before it takes work and every `next_check_in` seconds,
 and takes work only while its latest answer was yes. A failed call changes nothing. It calls itself by its
-VM's name until that is refused as ambiguous, and then by its vmId, as the refusal advises.
+VM's name until that is refused as ambiguous, and then by its vmId, as the refusal advises. On one
+of a pool's own machines, it first joins with the token from its custom data.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from fleetkeeper.core.node.handshake import Answer, CheckIn
+from fleetkeeper.simulator.boot_settings import own_join_token, proposed_node_token
 from fleetkeeper.simulator.clock import later, now
 from fleetkeeper.simulator.cloud import Vm
 from fleetkeeper.simulator.cloud.wire import StopCause
@@ -63,6 +65,7 @@ class Worker:
         """Closed by its scheduler."""
         self._ci = ci
         self._name, self._boot_id = vm.name, f"{vm.vm_id[:8]}-{now():.3f}"
+        self._unspent_token = own_join_token(vm)
         self._started = 0
         self._evicted = False
         self._mishaps: list[float | None] = []
@@ -136,6 +139,7 @@ class Worker:
     async def _check_in(self) -> float:
         """Make one call, and return how long to wait before the next."""
         try:
+            await self._join()
             self.answer = await self._send(self.report())
         except NameRefused:
             self._name = self.vm.vm_id
@@ -144,6 +148,18 @@ class Worker:
             return self._ci.retry_after
         self.heard_at = now()
         return self.answer.next_check_in
+
+    async def _join(self) -> None:
+        if self._unspent_token is None:
+            return
+        if self.cut_off:
+            raise Unreachable
+        ci, vm = self._ci, self.vm
+        try:
+            await ci.link.join(ci.pool, vm.vm_id, self._unspent_token, proposed_node_token(vm))
+        except NameRefused as error:
+            raise Unreachable(str(error)) from None
+        self._unspent_token = None
 
     def report(self) -> CheckIn:
         shaped = bool(self.jobs) and all(job.cpus is not None for job in self.jobs)

@@ -15,6 +15,7 @@ from fleetkeeper.jobs.rules.protocol import MAX_RESULTS, Assignment, Call, Reply
 from fleetkeeper.jobs.rules.tasks import AttemptId, Ending
 from fleetkeeper.jobs.store.heartbeat import heartbeat
 from fleetkeeper.simulator.batch.work import Run
+from fleetkeeper.simulator.boot_settings import own_join_token, proposed_node_token
 from fleetkeeper.simulator.clock import later, now
 from fleetkeeper.simulator.cloud import Vm
 from fleetkeeper.simulator.cloud.wire import StopCause
@@ -149,7 +150,7 @@ class Agent:
 
     async def _call(self) -> float:
         """One heartbeat. Returns the seconds until the next."""
-        token = self._token = self._token or await self._trade(await self._batch.join_token())
+        token = self._token = self._token or await self._join()
         call, pool, vm_id = self._compose(), self._batch.pool, self.vm.vm_id
 
         async def answer(app: App) -> Reply:
@@ -188,9 +189,14 @@ class Agent:
             evicted=self._evicted,
         )
 
-    async def _trade(self, credential: str) -> str:
+    async def _join(self) -> str:
+        if own_token := own_join_token(self.vm):
+            return await self._trade(own_token, proposed_node_token(self.vm))
+        return await self._trade(await self._batch.join_token())
+
+    async def _trade(self, credential: str, proposed: str | None = None) -> str:
         pool, vm_id = self._batch.pool, self.vm.vm_id
-        return await self._send("agent_join", lambda app: tokens.join(app, pool, vm_id, credential))
+        return await self._send("agent_join", lambda app: tokens.join(app, pool, vm_id, credential, proposed))
 
     async def _send(self, function: str, use_case: Callable[[App], Awaitable[T]]) -> T:
         batch = self._batch

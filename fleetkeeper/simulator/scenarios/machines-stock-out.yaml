@@ -10,7 +10,7 @@ config:
       machines: {cpus: 4}
       demand: {type: push}
       busy: check-in
-      max_nodes: 500
+      max_nodes: 1000
 
 timeline:
   - stock_out: {scale_set: linux, spot: true, sizes: [Standard_D4ads_v5, Standard_D4as_v5]}

@@ -283,7 +283,10 @@ def _has_live_agent(app: App, keyring: Keyring, node: Node, pool: Pool) -> bool:
     calls = [] if keyring.last_call_at is None else [keyring.last_call_at]
     if _calls_become_reports(app, pool) and node.report and node.report.at > keyring.issued_at:
         calls.append(node.report.at)
-    return any(app.now() - at < pool.lost_after for at in calls)
+    silence = pool.lost_after
+    if pool.demand.type in app.schedulers:
+        silence = max(silence, pool.busy_lost_after)  # Agents there call seldom; see `seldom_calls`.
+    return any(app.now() - at < silence for at in calls)
 
 
 def _calls_become_reports(app: App, pool: Pool) -> bool:

@@ -50,7 +50,7 @@ async def record(
 
 
 def _without_clocks(status: PoolStatus) -> PoolStatus:
-    """Leave out the times that every pass moves on, so that they do not count as changes."""
+    """Leave out what every pass moves on, which is some times and the forecast's running figures."""
 
     def unless_now(next_try: str | None) -> str | None:
         return None if next_try == status.updated_at else next_try
@@ -58,6 +58,7 @@ def _without_clocks(status: PoolStatus) -> PoolStatus:
     return replace(
         status,
         updated_at=None,
+        forecast=status.forecast and replace(status.forecast, text=""),
         next_try=unless_now(status.next_try),
         why=tuple(replace(entry, next_try=unless_now(entry.next_try)) for entry in status.why),
         scale_sets={label: replace(entry, listed_at=None) for label, entry in status.scale_sets.items()},

@@ -20,7 +20,7 @@ Wait = Annotated[
 
 
 def drain(
-    pool: Annotated[str, typer.Argument(metavar="POOL")],
+    pool: Annotated[str, typer.Argument(metavar="POOL", help="The pool to empty.")],
     scale_set: Annotated[str | None, typer.Option(help="Drain only this scale set of the pool.")] = None,
     cancel: Annotated[bool, typer.Option("--cancel", help="End the drain, and grow again.")] = False,
     wait: Wait = False,

@@ -78,7 +78,7 @@ def _set_row(name: str, entry: SetStatus, now: str) -> tuple[object, ...]:
     phases = ", ".join(f"{count} {phase}" for phase, count in entry.phases.items() if count)
     return (
         name,
-        f"{entry.size.removeprefix('Standard_')}{' spot' if entry.spot else ''}" or None,
+        f"{entry.size.replace('Standard_', '')}{' spot' if entry.spot else ''}" or None,
         entry.nodes,
         styled(entry.stale, "yellow" if entry.stale else ""),
         styled(model_count(entry.models), "red" if entry.models.at_most >= 8 else ""),

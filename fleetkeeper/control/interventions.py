@@ -55,9 +55,9 @@ def _pause(state: str, note: PauseNote | None, undo: str) -> Intervention:
     """A pause that a restore or an earlier release made has no note."""
     if note is None:
         return Intervention(kind="pause", text=f"{state}. {_WHILE_PAUSED}", undo=undo)
-    who = f", by {note.by}" if note.by else ""
+    who = f"by {note.by}, " if note.by else ""
     why = f"Reason: {note.reason.rstrip('.')}." if note.reason else "No reason was given."
-    text = f"{state} since {readable_time(note.at)}{who}. {why} {_WHILE_PAUSED}"
+    text = f"{state} ({who}since {readable_time(note.at)}). {why} {_WHILE_PAUSED}"
     since = format_time(note.at)
     return Intervention(
         kind="pause", text=text, undo=undo, by=note.by, reason=note.reason or None, since=since

@@ -38,7 +38,7 @@ async def record(
 
     `last_checked_at` is when the pool was last looked at before this pass, or 0 if it never was.
     """
-    now, fleet = memory.passed_at, await app.fleet.read(_READ_BY_THE_PASS)
+    now, fleet = app.now(), await app.fleet.read(_READ_BY_THE_PASS)
     if name not in fleet.pools:
         return memory, []
     status = _without_clocks(as_configured(status, fleet, name, now))

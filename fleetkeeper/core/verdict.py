@@ -24,6 +24,8 @@ def verdict_on(pools: Mapping[str, PoolStatus], limited_to: Sequence[str] | None
     sentences = [_count_troubled(len(pools), len(need_person), len(warned))]
     if warned:
         sentences.append(_describe_worst(warned[0], pools[warned[0]], is_alone=len(warned) == 1))
+    if need_person and (others := len(warned) - len(need_person)):
+        sentences.append(counted(others, "more [has|have] a warning to watch."))
     sentences += _unmanaged(pools.values())
     return Verdict(
         severity=pools[warned[0]].condition.severity if warned else _calm_severity(pools.values()),
@@ -107,4 +109,7 @@ def _describe_cost(totals: FleetTotals) -> str:
         return ""
     amounts = listed([money(amount, currency) for currency, amount in totals.hourly_cost.items()])
     unpriced = counted(totals.unpriced_pools, "pool[s] with no price")
-    return f"Cost: {amounts} an hour" + (f", not counting {unpriced}." if totals.unpriced_pools else ".")
+    text = f"Cost: {amounts} an hour" + (f", not counting {unpriced}." if totals.unpriced_pools else ".")
+    if "" in totals.hourly_cost:
+        text += " To name the currency of your prices, set `currency` in the configuration."
+    return text

@@ -16,10 +16,11 @@ from tests.support.world import play, pool
 
 
 async def morning(world):
-    """From 09:02 to 09:12 jobs wait at the ceiling of `ci`. At 09:30 they are long done, and `ci` is paused."""
+    """From 09:02 to 09:12 jobs wait at the ceiling of `ci`, which is paused long after they are done."""
     linux, docs = world.add_set("linux", 1), world.add_set("docs")
     ci = world.add_ci("ci", linux)
-    await world.configure(ci=pool(linux, min_nodes=1, max_nodes=1), docs=pool(docs, demand=0))
+    pools = {"ci": pool(linux, min_nodes=1, max_nodes=1), "docs": pool(docs, demand=0)}
+    await world.configure(**pools, gone=pool(world.add_set("gone"), demand=0, mode="observe"))
     await world.run_until(120)
     ci.submit(3, 300)
     for minute, command in ((20, overrides.pause), (25, overrides.resume), (30, overrides.pause)):
@@ -32,6 +33,7 @@ async def morning(world):
         ).key
         for name in ("docs", "gone")
     }
+    await world.configure(**pools)
     return Snapshot(world.tables, world.blobs, world.app.now(), {}), made
 
 
@@ -57,7 +59,7 @@ async def typed(line):
 async def test_status_opens_with_the_verdict_and_says_who_paused_and_why(url):
     lines = (await typed("status")).out.splitlines()
     assert lines[:2] == ["No pool needs anyone. 1 pool is paused.", "Nodes: 1 of 1 wanted are ready."]
-    assert any("since 2026-01-05 09:30 UTC, by alice. Reason: Minute 30." in line for line in lines)
+    assert any("(by alice, since 2026-01-05 09:30 UTC). Reason: Minute 30." in line for line in lines)
 
 
 async def test_why_at_takes_a_time_or_a_duration_and_refuses_what_it_cannot_answer(url):

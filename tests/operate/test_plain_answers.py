@@ -82,6 +82,12 @@ def test_one_pools_spares_do_not_cancel_anothers_shortfall():
             "No pool needs anyone yet. 1 of 2 pools has a warning to watch. It is p1: Azure error.",
         ),
         (
+            [status(spot=live_error("capacity")), status("source")],
+            "warning",
+            "1 of 2 pools needs someone. The worst is p1: Cannot see the queue. "
+            "1 more has a warning to watch.",
+        ),
+        (
             [status("max_nodes", short=40), status("all_silent")],
             "critical",
             "2 of 2 pools need someone. The worst is p1: All nodes silent.",

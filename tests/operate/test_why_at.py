@@ -33,10 +33,10 @@ def said(status):
 
 
 async def watch(world, seconds, name="p"):
-    """Return what the status says every 7 seconds, by the time."""
+    """Return what the status says about every 7 seconds, by the time. None is the very instant of a pass."""
     seen = {}
     for _ in range(seconds // 7):
-        await world.run_for(7)
+        await world.run_for(7.013)
         seen[exact_time(world)] = (await world.status()).pools[name]
     return seen
 
@@ -162,7 +162,7 @@ async def test_a_pause_is_remembered_with_who_and_why(world):
     for status in seen.values():
         (pause,) = status.in_force
         assert (pause.by, pause.reason) == ("alice", "Swapping the subnet")
-        assert "UTC, by alice. Reason: Swapping the subnet." in pause.text
+        assert "(by alice, since 2026-01-05 09:01 UTC). Reason: Swapping the subnet." in pause.text
         assert [each.command for each in status.warnings] == ["fleetkeeper resume p"]
     await overrides.resume(world.app, "p")
     await check_is_remembered(world, seen)

@@ -36,7 +36,7 @@ async def holding_leases(app: App, pools: Iterable[str]) -> AsyncIterator[dict[s
             stack.callback(_held.reset, _held.set(held))
             yield leases
     except LeaseHeld:
-        raise StorageError("a pass held a pool's lease for too long") from None
+        raise StorageError("Fleetkeeper was busy with the pool for too long") from None
 
 
 async def _wait_for_lease(app: App, stack: AsyncExitStack, pool: str) -> Lease:

@@ -127,7 +127,7 @@ def _state_in_words(node: Node) -> str:
     if node.order == "hold":
         return "held by an operator"
     if node.phase == "closed" and node.closed_for:
-        return f"taking no new work: {RULES[node.closed_for].sentence}"
+        return f"taking no new work. {RULES[node.closed_for].sentence}"
     return _PHASES_IN_WORDS.get(node.phase, node.phase)
 
 

@@ -99,7 +99,9 @@ async def reset(app: App, subscription: str, region: str, name: str | None = Non
     known = [quota.name for quota in before.value.quotas.values()] if before else []
     is_known = key_of(name) in map(key_of, known) if name else bool(known)
     if before is None or not is_known:
-        raise NotFound(f"No such soft quota is stored there. Known: {', '.join(known) or 'none'}.")
+        raise NotFound(
+            f"Fleetkeeper knows of no such quota there. It knows of: {', '.join(known) or 'none'}."
+        )
 
     def forget(state: QuotaState | None) -> QuotaState | None:
         if state is None:

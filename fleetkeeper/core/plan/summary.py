@@ -153,6 +153,7 @@ def _set_status(
     state, offerings = scale_set.state, view.offerings_of(scale_set)
     listed = [node for node in scale_set.nodes if node.listed]
     phases = Counter([node.phase for node in listed])
+    in_use = [each for each in offerings if each.nodes] or offerings[:1]
     return SetStatus(
         id=scale_set.config.id,
         nodes=len(listed),
@@ -162,14 +163,21 @@ def _set_status(
         capacity=state.spec.capacity if state.spec else None,
         upcoming=scale_set.pending + growth,
         phases={str(phase): count for phase, count in phases.items()},
-        size=state.spec.size if state.spec else "",
-        spot=offerings[0].spot,
+        size=_sizes(scale_set, offerings, in_use),
+        spot=all(each.spot for each in in_use),
         hourly_cost=_hourly_cost(scale_set, offerings),
         halted=scale_set.halted,
         listed_at=None if state.listed_at is None else format_time(state.listed_at),
         orders=standing_orders((node.vm.name, node.order) for node in listed if node.order),
         latest_change=summary_of(state.models.latest) if scale_set.stale else "",
     )
+
+
+def _sizes(scale_set: SetPlan, offerings: list[OfferingPlan], in_use: list[OfferingPlan]) -> str:
+    """Where Fleetkeeper chooses among sizes, name those in use, or with no VMs its first choice."""
+    if len(offerings) > 1:
+        return ", ".join(dict.fromkeys(each.size.name for each in in_use))
+    return scale_set.state.spec.size if scale_set.state.spec else ""
 
 
 def _hourly_cost(scale_set: SetPlan, offerings: list[OfferingPlan]) -> float | None:

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from fleetkeeper.common.durations import epoch_seconds
 from fleetkeeper.core.status import Explanation, PoolStatus, Severity
-from fleetkeeper.core.why_codes import FAILURE_ADVICE, Advice, row_of
+from fleetkeeper.core.why_codes import FAILURE_ADVICE, FAILURE_LABELS, Advice, row_of
 
 _LONGEST_SHORTAGE = 900.0
 """A shortage that could end by itself needs a person once it has lasted this many seconds."""
@@ -27,11 +27,25 @@ def as_warning(
 
 
 def as_note(entry: Explanation, name: str, pool: PoolStatus) -> Explanation:
-    """A note gets advice only if there is something that a person could change."""
+    """A note gets advice only if a person could change something, and no warning says what."""
     advice = _advice_for(entry, pool)
-    if advice.needs_person:
+    if advice.needs_person and not follows_from_halt(entry, pool):
         return _with_advice(entry, advice, name, pool)
-    return replace(entry, label=row_of(entry.code).label)
+    return replace(entry, label=_label(entry))
+
+
+def follows_from_halt(entry: Explanation, pool: PoolStatus) -> bool:
+    """Whether a bad image accounts for this, so that the warning about the halted rollout covers it."""
+    scale_set = pool.scale_sets.get(entry.scale_set or "")
+    if scale_set is None or not scale_set.halted:
+        return False
+    return entry.failure == "provisioning" or row_of(entry.code).follows_halt
+
+
+def _label(entry: Explanation) -> str:
+    if entry.failure in FAILURE_LABELS:
+        return FAILURE_LABELS[entry.failure]
+    return row_of(entry.code).label
 
 
 def _advice_for(entry: Explanation, pool: PoolStatus) -> Advice:
@@ -47,8 +61,9 @@ def _advice_for(entry: Explanation, pool: PoolStatus) -> Advice:
 def _with_advice(entry: Explanation, advice: Advice, name: str, pool: PoolStatus) -> Explanation:
     enough = "N" if entry.ceiling is None else entry.ceiling + max(pool.short, 1)
     command = advice.command.format(pool=name, set=entry.scale_set or "SET", enough=enough)
-    label = row_of(entry.code).label
-    return replace(entry, label=label, help=entry.help or advice.text, command=entry.command or command)
+    return replace(
+        entry, label=_label(entry), help=entry.help or advice.text, command=entry.command or command
+    )
 
 
 def _seconds_short(pool: PoolStatus, now: float) -> float:

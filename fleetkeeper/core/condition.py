@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fleetkeeper.common.durations import epoch_seconds, readable_time
 from fleetkeeper.common.wording import counted
-from fleetkeeper.core.advice import as_note, as_warning
+from fleetkeeper.core.advice import as_note, as_warning, follows_from_halt
 from fleetkeeper.core.nouns import NOUNS
 from fleetkeeper.core.status import Condition, Explanation, PoolStatus, SetStatus, Severity
 from fleetkeeper.core.why_codes import UNLISTED, WHY_CODES, row_of, unnumbered
@@ -34,7 +34,8 @@ def assessed(pool: PoolStatus, now: float, name: str = "POOL") -> PoolStatus:
     warnings: dict[Explanation, Explanation] = {}
     for condition, causes in troubles:
         for cause in causes:
-            warnings.setdefault(cause, as_warning(cause, condition.severity, name, pool, now))
+            if condition.code == "halted" or not follows_from_halt(cause, pool):
+                warnings.setdefault(cause, as_warning(cause, condition.severity, name, pool, now))
     worst = troubles[0].condition if troubles else _untroubled_condition(pool)
     return replace(
         pool,
@@ -94,14 +95,13 @@ def _troubles(pool: PoolStatus, now: float) -> Iterator[_Trouble]:
 def _halted_rollouts(pool: PoolStatus) -> Iterator[_Trouble]:
     for label, entry in pool.scale_sets.items():
         if entry.halted:
-            explained = [
-                why
-                for why in _with_code(pool, "boot_script", "boot_failure", "halted")
-                if why.scale_set == label
-            ]
+            # The most telling explanation is the warning, and the others stay as notes.
+            most_telling_first = ("boot_script", "boot_failure", "halted")
+            explained = (why for code in most_telling_first for why in _with_code(pool, code))
             text = f"No VM of {label} has come up on its new image, so the rollout is halted."
-            causes = explained or [Explanation(code="halted", text=text, scale_set=label)]
-            yield _Trouble(Condition("halted", "critical", "Rollout halted"), causes)
+            unexplained = Explanation(code="halted", text=text, scale_set=label)
+            cause = next((why for why in explained if why.scale_set == label), unexplained)
+            yield _Trouble(Condition("halted", "critical", "Rollout halted"), [cause])
 
 
 def _lost_nodes(pool: PoolStatus) -> Iterator[_Trouble]:
@@ -166,8 +166,8 @@ def _codes(pool: PoolStatus) -> set[str]:
     return {unnumbered(why.code) for why in pool.why}
 
 
-def _with_code(pool: PoolStatus, *codes: str) -> list[Explanation]:
-    return [why for why in pool.why if unnumbered(why.code) in codes]
+def _with_code(pool: PoolStatus, code: str) -> list[Explanation]:
+    return [why for why in pool.why if unnumbered(why.code) == code]
 
 
 def _cited_errors(pool: PoolStatus, label: str) -> list[Explanation]:

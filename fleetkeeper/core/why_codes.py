@@ -29,6 +29,8 @@ class WhyCode(NamedTuple):
     cause: Cause = "other"
     alerts: bool = False
     """Whether this code makes the alert on stuck pools fire."""
+    follows_halt: bool = False
+    """Whether a bad image causes this too, so that it needs no warning of its own beside a halted rollout."""
 
 
 _APPLY = "fleetkeeper config apply fleet.yaml"
@@ -77,12 +79,25 @@ FAILURE_ADVICE: dict[FailureKind, Advice] = {
     "conflict": _wait("Something else was changing the same VMs. Fleetkeeper tries again."),
     "network_limit": _act("Free some IP addresses in the subnet, or use a larger subnet.", _DOCTOR),
     "provisioning": _act("New VMs fail during set-up. Check their image and boot script.", _HISTORY),
-    "auth": _act("Give the app's identity the role that Azure's message asks for.", _DOCTOR),
+    "auth": _act("The app's identity lacks a role on these VMs. Grant the action that Azure names.", _DOCTOR),
     "config": _act("Correct the setting or the id that Azure's message names.", _DOCTOR),
     "transient": _RETRIED,
     "unknown": _RETRIED,
 }
 """Where a trouble comes from an error of Azure's, this advice replaces that of the trouble's row."""
+
+FAILURE_LABELS: dict[FailureKind, str] = {
+    "quota": "Out of quota",
+    "capacity": "Azure is out of stock",
+    "sku_unavailable": "VM size not offered",
+    "spot_price": "Spot price too high",
+    "model_limit": "At the model limit",
+    "throttled": "Rate-limited",
+    "network_limit": "Out of IP addresses",
+    "provisioning": "New VMs do not start",
+    "auth": "Permission denied",
+}
+"""These kinds of error say more than the label of the trouble's row does, and so replace it."""
 
 UNLISTED = WhyCode("warning", "Needs attention", _act("See what led to this.", _HISTORY))
 """A code that has no row is a warning, so that a new kind of trouble cannot pass for a steady pool."""
@@ -222,11 +237,12 @@ WHY_CODES: dict[str, WhyCode] = {
         _wait("Lost nodes no longer count, so others take their place.", _NODES + " --phase lost"),
         "shortage",
         "silence",
+        follows_halt=True,
     ),
-    "halted": WhyCode(None, "Rollout halted", _FIX_IMAGE),
+    "halted": WhyCode(None, "Rollout halted", _FIX_IMAGE, follows_halt=True),
     "boot_failure": WhyCode(None, "New image does not start", _FIX_IMAGE),
-    "boot_backoff": WhyCode(None, "Boot script failed", _FIX_BOOT, "shortage"),
-    "bad_model": WhyCode(None, "New image does not start", _FIX_IMAGE, "shortage"),
+    "boot_backoff": WhyCode(None, "Boot script failed", _FIX_BOOT, "shortage", follows_halt=True),
+    "bad_model": WhyCode(None, "New image does not start", _FIX_IMAGE, "shortage", follows_halt=True),
     "backoff": WhyCode(None, "Azure gave no VMs", _RETRIED, "shortage", "azure_error"),
     "reimage_backoff": WhyCode(None, "Reimage failed", _RETRIED, cause="azure_error"),
     "remove_backoff": WhyCode(None, "Delete failed", _RETRIED, cause="azure_error"),

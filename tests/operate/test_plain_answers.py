@@ -79,7 +79,7 @@ def test_one_pools_spares_do_not_cancel_anothers_shortfall():
         (
             [status(), status(spot=live_error("capacity"))],
             "warning",
-            "No pool needs anyone yet. 1 of 2 pools has a warning to watch. It is p1: Azure error.",
+            "No pool needs anyone yet. 1 of 2 pools has a warning to watch. It is p1: Azure is out of stock.",
         ),
         (
             [status(spot=live_error("capacity")), status("source")],
@@ -119,6 +119,13 @@ def test_every_warning_has_its_cause_whether_to_act_and_a_command(pool, cause, n
     assert cause in warning.text and warning.severity == pool.condition.severity
     assert warning.needs_person == pool.needs_person == needs_person
     assert warning.label and warning.help and warning.command.startswith("fleetkeeper ")
+
+
+def test_a_bad_image_is_one_warning_however_many_effects_it_has():
+    halted = {"halted": True, "phases": {"lost": 1}} | live_error("provisioning")
+    pool = status("lost", "bad_model", "halted", "boot_failure", spot=halted, short=2)
+    assert [(each.code, each.needs_person) for each in pool.warnings] == [("boot_failure", True)]
+    assert [each.code for each in pool.why if each.command] == ["boot_failure"]
 
 
 def test_every_row_has_a_label_advice_and_a_command_that_parses():
@@ -233,6 +240,14 @@ async def test_an_old_image_is_named_with_what_changed(world):
         "image 1.0.1 -> 1.0.2",
     )
     assert "on an old image (latest change: image 1.0.1 -> 1.0.2)" in now.why[0].text
+
+
+@simulated
+async def test_a_missing_role_needs_a_person_and_says_so(world):
+    scale_set = world.add_set("linux")
+    world.cloud.deny("Microsoft.Compute/virtualMachineScaleSets/write", scale_set)
+    (warning,) = (await (await Story(world, scale_set, demand="target").begin(1)).status()).warnings
+    assert (warning.label, warning.needs_person) == ("Permission denied", True) and "role" in warning.help
 
 
 @simulated

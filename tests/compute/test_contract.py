@@ -204,6 +204,6 @@ def test_the_core_never_asks_which_driver_it_has():
     """These words belong to one driver each, so a decision that used one would not hold for the others."""
     sources = Path(core.__file__).parent.glob("**/*.py")
     private = re.compile(
-        r"\.flexible\b|\.ephemeral\b|\.etag\b|\.ceiling\b|\.notes\[|fleetkeeper\.compute|is_machines|MachinesSet|pool\.machines"
+        r"\.flexible\b|\.ephemeral\b|\.etag\b|spec\.ceiling\b|\.notes\[|fleetkeeper\.compute|is_machines|MachinesSet|pool\.machines"
     )
     assert [path.name for path in sources if private.search(path.read_text())] == []

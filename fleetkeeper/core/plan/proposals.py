@@ -24,6 +24,8 @@ class Why(NamedTuple):
     command: str | None = None
     failure: FailureKind | None = None
     ceiling: int | None = None
+    quota: str = ""
+    """The quota in the way. One set may be held back by several, each for another of its offerings."""
 
 
 class Shortage(NamedTuple):
@@ -55,5 +57,5 @@ def ranked(*proposals: Proposals) -> Proposals:
         closings |= each.closings | winners
     why: dict[object, Why] = {}
     for entry in (entry for each in proposals for entry in each.why):
-        why.setdefault((entry.code, entry.scale_set), entry)
+        why.setdefault((entry.code, entry.scale_set, entry.quota), entry)
     return Proposals(closings, list(why.values()), [at for each in proposals for at in each.look_again])

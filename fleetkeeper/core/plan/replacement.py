@@ -96,7 +96,14 @@ class Replacer:
         return "max_age" if max_age is not None and view.now - node.born_at >= max_age else None
 
     def _targets(self, offering: OfferingPlan, reason: Reason) -> list[OfferingPlan]:
-        return self._allocator.cheaper[offering] if reason == "dearer_set" else [offering]
+        """Return where a successor may come from. A node that is only renewed stays in its own set."""
+        if reason == "dearer_set":
+            return self._allocator.cheaper[offering]
+        on_offer = [
+            each for each in self._view.offerings_of(offering.scale_set) if not each.offering.is_withdrawn
+        ]
+        no_less_lasting = [each for each in on_offer if self._may_move or offering.spot or not each.spot]
+        return no_less_lasting or on_offer
 
     def _could_be_bought_again(self, node: Node, reason: Reason) -> bool:
         """A ceiling does not stand in the way, because deleting the node makes room under it."""

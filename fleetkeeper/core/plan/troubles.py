@@ -109,7 +109,7 @@ def why_out_of_quota(offering: OfferingPlan, limit: Quota, next_try: float | Non
     text = f"{offering.label} cannot grow past Azure's quota of {amount} for {quota_title(limit.name)}."
     if limit.is_guess:
         text += " That figure is a guess: it is as much as Azure has allowed so far."
-    return Why("quota", text, offering.scale_set, next_try)
+    return Why("quota", text, offering.scale_set, next_try, quota=limit.name)
 
 
 def _node_troubles(view: PoolView, scale_set: SetPlan) -> Iterator[Why]:

@@ -20,8 +20,6 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
 from yarl import URL
 
 from fleetkeeper import assembly
@@ -71,16 +69,14 @@ class Organization:
         self.github.limit = LIMIT
         self.names = [self.github.add_repository(f"repo-{n}", 3600).name for n in range(REPOSITORIES)]
         self.weights = list(itertools.accumulate((n + 1) ** -workload.skew for n in range(REPOSITORIES)))
-        key = rsa.generate_private_key(65537, 2048)
-        form = serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
-        self.github.app_key = key.public_key()
+        private_key = self.github.apps.add_installed().pem
         self.app = assembly.assemble(
             tables=MemoryTables(),
             queues=MemoryQueues(now),
             blobs=MemoryBlobs(),
             arm_endpoint=ENDPOINT,
             now=now,
-            settings={KEY: key.private_bytes(serialization.Encoding.PEM, *form).decode(), SECRET: "secret"},
+            settings={KEY: private_key, SECRET: "secret"},
         )
         self.config = Config.model_validate({"pools": {pool: _pool(pool) for pool in POOLS}})
         self.nodes: dict[str, list[Node]] = {pool: [] for pool in POOLS}

@@ -8,7 +8,7 @@ from fleetkeeper.control.ports import SourceError
 from fleetkeeper.core.node.lifecycle import with_incarnation
 from fleetkeeper.core.node.states import Closing
 from fleetkeeper.sources.github import runner_config
-from tests.support.github import GitHubRig, private_key
+from tests.support.github import GitHubRig
 from tests.support.rig import SET_ID
 
 KEY = "FLEETKEEPER_SECRET_KEY"
@@ -31,7 +31,7 @@ async def test_runners_runs_and_jobs_are_read_to_their_last_page(rig):
 
 
 async def test_an_app_signs_in_once_and_again_when_its_token_expires(rig):
-    rig.github.app_key, pem = private_key()
+    pem = rig.github.apps.add_installed().pem
     rig.settings[KEY] = pem.replace("\n", " ")
     rig.configure(token=None, app={"id": 42, "installation_id": 7, "private_key": KEY})
     await rig.submit(1)

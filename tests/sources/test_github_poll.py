@@ -5,12 +5,12 @@ import pytest
 from fleetkeeper.config import Config
 from fleetkeeper.control.operator.configure import apply_config
 from fleetkeeper.control.ports import SourceError
-from fleetkeeper.simulator.github.server import error
+from fleetkeeper.simulator.github.replies import error
 from fleetkeeper.sources.github import api
 from fleetkeeper.sources.github.poll.runs import LISTED_WITHIN
 from fleetkeeper.sources.github.scheduler import UNMATCHED_AFTER
 from fleetkeeper.sources.probe import probe
-from tests.support.github import LABELS, GitHubRig, private_key
+from tests.support.github import LABELS, GitHubRig
 from tests.support.rig import SET_ID
 
 KEY = "FLEETKEEPER_SECRET_KEY"
@@ -227,7 +227,7 @@ def limited_after(answer, calls):
 
 
 async def test_an_apps_etags_hold_on_every_instance_and_no_token_is_readable_in_storage(rig):
-    rig.github.app_key, rig.settings[KEY] = private_key()
+    rig.settings[KEY] = rig.github.apps.add_installed().pem
     rig.configure(token=None, app={"id": 42, "installation_id": 7, "private_key": KEY}, repositories=None)
     await rig.submit(1, labels=LABELS)
     await rig.demand()

@@ -3,12 +3,8 @@
 import base64
 import hashlib
 import hmac
-import itertools
 import json
 from contextlib import suppress
-
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
 
 from fleetkeeper.common.errors import StateConflict
 from fleetkeeper.simulator.github.server import GitHubServer
@@ -29,13 +25,6 @@ def event(action, job_id=1, repository="Octo-Org/Octo-Repo", **fields):
     return json.dumps(
         {"action": action, "workflow_job": job, "repository": {"full_name": repository}}
     ).encode()
-
-
-def private_key():
-    """A new App key: its public half, and the PEM that GitHub hands out."""
-    key = rsa.generate_private_key(65537, 2048)
-    form = serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
-    return key.public_key(), key.private_bytes(serialization.Encoding.PEM, *form).decode()
 
 
 class GitHubRig(Rig):
@@ -112,10 +101,7 @@ class GitHubRig(Rig):
             runner["status"] = "offline"
 
     def dispatch(self):
-        for job, runner in itertools.product(self.jobs, self.runners.values()):
-            fits = {label.lower() for label in job["labels"]} <= {label["name"] for label in runner["labels"]}
-            if job["status"] == "queued" and fits and runner["status"] == "online" and not runner["busy"]:
-                self.github.start(job, runner)
+        self.github.dispatch()
 
     async def answer(self, request):
         return await self.github.answer(request)

@@ -3,7 +3,8 @@
 As on GitHub: ETags hold for one token, an installation's token lasts an hour and has only the permissions
 asked for, the hourly and per-route limits are enforced, registrations have an hourly limit of their own,
 a 304 is free, a renamed repository answers 301, filtered lists of runs stop at 1,000, and a running job's
-listing changes with each step.
+listing changes with each step. A run is re-run only once it has ended and failed, and a public
+repository's job goes only to a runner whose group allows it.
 """
 
 import base64
@@ -12,26 +13,19 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
-import jwt
 from aiohttp import web
+
+from fleetkeeper.simulator.github.apps import Account, Apps, Token
+from fleetkeeper.simulator.github.replies import Json, body_of, error, stamp
+from fleetkeeper.simulator.github.runs import Repository, Run
 
 OWNER = "octo-org"
 STEP_SECONDS = 60
 PER_ROUTE_A_MINUTE = 900
-
-Json = dict[str, Any]
-
-
-def stamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def error(status: int, message: str, **headers: str) -> web.Response:
-    return web.json_response({"message": message}, status=status, headers=headers)
+_NO_PERMISSION = "Resource not accessible by integration"
 
 
 def _label(name: str) -> Json:
@@ -41,46 +35,17 @@ def _label(name: str) -> Json:
     }
 
 
-@dataclass
-class Run:
-    id: int
-    created_at: float
-    jobs: list[Json] = field(default_factory=list)
-
-    @property
-    def status(self) -> str:
-        statuses: set[str] = {job["status"] for job in self.jobs}
-        if "waiting" in statuses:
-            return "waiting"
-        return statuses.pop() if len(statuses) == 1 else "in_progress"
-
-
-@dataclass
-class Repository:
-    name: str
-    pushed_at: float
-    runs: dict[int, Run] = field(default_factory=dict)
-    """By id, oldest first."""
-    archived: bool = False
-    answers: int | None = None
-    """A status that every call about it gets."""
-
-
-@dataclass
-class Token:
-    expires_at: float = float("inf")
-    permissions: Json | None = None
-    installation: bool = False
-
-
 class GitHubServer:
-    def __init__(self, now: Callable[[], float], token: str) -> None:
-        self.now = now
+    def __init__(self, now: Callable[[], float], token: str, owner: Account | None = None) -> None:
+        self.now, self.owner = now, owner or Account("Octo-Org")
         self.runners: dict[int, Json] = {}
         self.repositories: dict[str, Repository] = {}
         self.moved: set[str] = set()
-        self.app_key: Any = None
         self.tokens = {token: Token()}
+        self.apps = Apps(now, self.owner, self.tokens)
+        default = {"id": 1, "name": "Default", "default": True, "visibility": "all"}
+        self.groups: dict[int, Json] = {1: default | {"allows_public_repositories": False}}
+        self.allows_more_groups = True
         self.limit = 5000
         self.registration_limit = 10_000
         self.charges: list[tuple[float, str]] = []
@@ -110,7 +75,9 @@ class GitHubServer:
         job: Json = {
             "id": next(self._ids),
             "run_id": run.id,
+            "run_attempt": run.attempt,
             "status": "queued",
+            "conclusion": None,
             "name": "build",
             "labels": labels,
         }
@@ -128,28 +95,65 @@ class GitHubServer:
         self.runners[runner["id"]] = runner | {"labels": [_label(name) for name in labels]}
         return self.runners[runner["id"]]
 
+    def repository_of(self, job: Json) -> Repository:
+        return next(each for each in self.repositories.values() if job["run_id"] in each.runs)
+
+    def dispatch(self) -> list[Json]:
+        """Give each queued job to the first idle runner that may take it, and return those that started."""
+        started = []
+        for repository in self.repositories.values():
+            jobs = (job for run in repository.runs.values() for job in run.jobs if job["status"] == "queued")
+            for job in jobs:
+                able = (runner for runner in self.runners.values() if self._may_take(runner, job, repository))
+                if runner := next(able, None):
+                    self.start(job, runner)
+                    started.append(job)
+        return started
+
+    def _may_take(self, runner: Json, job: Json, repository: Repository) -> bool:
+        if runner["status"] != "online" or runner["busy"]:
+            return False
+        if not {label.lower() for label in job["labels"]} <= {
+            each["name"].lower() for each in runner["labels"]
+        }:
+            return False
+        if "repository" in runner:
+            return bool(runner["repository"] == repository.name)
+        return (
+            repository.private or self.groups[runner.get("runner_group_id", 1)]["allows_public_repositories"]
+        )
+
+    def rerun_failed_jobs(self, run: Run) -> None:
+        """Every job of the new attempt has a new id. Those that succeeded are carried over as they were."""
+        earlier, run.jobs = run.jobs, []
+        run.attempt, run.cancelled = run.attempt + 1, False
+        for old in earlier:
+            new = self.add_job(run, old["labels"])
+            new["name"] = old["name"]
+            if old["conclusion"] == "success":
+                new.update(old | {"id": new["id"], "run_attempt": run.attempt})
+
     def start(self, job: Json, runner: Json) -> None:
         job.update(status="in_progress", runner_id=runner["id"], runner_name=runner["name"])
         job["started_at"] = stamp(self.now())
         runner["busy"] = True
 
-    def complete(self, job: Json) -> None:
-        job.update(status="completed", completed_at=stamp(self.now()))
+    def complete(self, job: Json, conclusion: str = "success") -> None:
+        job.update(status="completed", conclusion=conclusion, completed_at=stamp(self.now()))
         if runner := self.runners.get(job["runner_id"]):
             runner["busy"] = False
             if runner["ephemeral"]:
                 del self.runners[runner["id"]]
 
     async def answer(self, request: Any) -> web.Response:
-        bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if (request.method, request.path) == ("POST", "/app/installations/7/access_tokens"):
-            return self._sign_in(
-                bearer, await request.json() if getattr(request, "can_read_body", True) else None
-            )
-        token = self.tokens.get(bearer)
+        parts = request.path.removeprefix("/api/v3").strip("/").split("/")
+        if (reply := await self.apps.answer(request, parts)) is not None:
+            return reply
+        if "Authorization" not in request.headers:
+            return self._answer_visitor(request.method, [part.lower() for part in parts])
+        token = self.tokens.get(request.headers["Authorization"].removeprefix("Bearer "))
         if token is None or self.now() >= token.expires_at:
             return error(401, "Bad credentials")
-        parts = request.path.strip("/").split("/")
         route = " ".join([request.method, *(p for p in parts[-3:] if p in ("runs", "jobs", "runners"))])
         if self.now() >= self._window + 3600:
             self._window, self._used = self.now(), Counter()
@@ -173,17 +177,38 @@ class GitHubServer:
         reply.headers["X-RateLimit-Reset"] = str(int(self._window + 3600))
         return reply
 
+    def _answer_visitor(self, method: str, parts: list[str]) -> web.Response:
+        owner = self.owner.login.lower()
+        match method, parts:
+            case "GET", ["users", login]:
+                return web.json_response(vars(self.owner)) if login == owner else error(404, "Not Found")
+            case "GET", ["repos", login, name]:
+                repository = self.repositories.get(name) if login == owner else None
+                if repository is None or repository.private:
+                    return error(404, "Not Found")
+                return web.json_response(self._repository(repository))
+        return error(401, "Requires authentication")
+
     async def _route(self, request: Any, parts: list[str], token: Token) -> web.Response:
-        owned = len(parts) > 1 and parts[1].lower() == OWNER
+        owned = len(parts) > 1 and parts[1].lower() == self.owner.login.lower()
+        if parts[0] == "orgs" and self.owner.type != "Organization":
+            return error(404, "Not Found")
+        if parts[0] == "repos" and token.installation and not token.installation.covers(parts[2].lower()):
+            return error(404, "Not Found")
         match request.method, parts:
             case "GET", ["installation", "repositories"]:
                 if not token.installation:
                     return error(403, "You must authenticate with an installation access token.")
-                return self._page(request, "repositories", list(self.repositories.values()), self._repository)
+                covered = [
+                    each for name, each in self.repositories.items() if token.installation.covers(name)
+                ]
+                return self._page(request, "repositories", covered, self._repository)
+            case "GET" | "POST", ["orgs", _, "actions", "runner-groups"] if owned:
+                return await self._about_groups(request, token)
             case "GET", ["orgs", _, "repos"] if owned:
                 return self._page(request, None, list(self.repositories.values()), self._repository)
             case _, ["orgs", _, "actions", "runners", *rest] if owned:
-                return await self._about_runners(request, rest, token)
+                return await self._about_runners(request, rest, token, None)
             case _, ["repos", _, name, *_] if owned and name.lower() in self.moved:
                 return error(301, "Moved Permanently", Location="/repositories/1")
             case _, ["repos", _, name, "actions", *rest] if owned and name.lower() in self.repositories:
@@ -191,19 +216,22 @@ class GitHubServer:
                 if repository.answers:
                     return error(repository.answers, "No")
                 if rest[:1] == ["runners"]:
-                    return await self._about_runners(request, rest[1:], token)
-                return self._about_runs(request, rest, repository)
+                    return await self._about_runners(request, rest[1:], token, repository)
+                return self._about_runs(request, rest, token, repository)
         return error(404, "Not Found")
 
-    async def _about_runners(self, request: Any, rest: list[str], token: Token) -> web.Response:
-        if token.permissions is not None:
-            return error(403, "Resource not accessible by integration")
+    async def _about_runners(
+        self, request: Any, rest: list[str], token: Token, repository: Repository | None
+    ) -> web.Response:
+        permission = "administration" if repository else "organization_self_hosted_runners"
+        if not token.may(permission, "read" if request.method == "GET" else "write"):
+            return error(403, _NO_PERMISSION)
         match request.method, rest:
             case "GET", []:
                 named = [r for r in self.runners.values() if request.query.get("name") in (None, r["name"])]
                 return self._page(request, "runners", named, dict)
             case "POST", ["generate-jitconfig"]:
-                return self._generate(await request.json())
+                return self._generate(await request.json(), repository)
             case "DELETE", [runner_id] if int(runner_id) in self.runners:
                 if self.runners[int(runner_id)]["busy"]:
                     return error(422, "Runner is still running a job")
@@ -223,26 +251,49 @@ class GitHubServer:
             return error(422, "Validation Failed")
         return web.json_response({"total_count": len(labels), "labels": labels})
 
-    def _about_runs(self, request: Any, rest: list[str], repository: Repository) -> web.Response:
+    def _about_runs(
+        self, request: Any, rest: list[str], token: Token, repository: Repository
+    ) -> web.Response:
+        if not token.may("actions", "read" if request.method == "GET" else "write"):
+            return error(403, _NO_PERMISSION)
         match request.method, rest:
             case "GET", ["runs"]:
                 runs = list(reversed(repository.runs.values()))
                 if status := request.query.get("status"):
                     runs = [run for run in runs if run.status == status][:1000]
-                return self._page(request, "workflow_runs", runs, self._run)
+                return self._page(request, "workflow_runs", runs, partial(self._run, repository))
+            case "GET", ["runs", run_id] if int(run_id) in repository.runs:
+                return web.json_response(self._run(repository, repository.runs[int(run_id)]))
+            case "POST", ["runs", run_id, "rerun-failed-jobs"] if int(run_id) in repository.runs:
+                return self._rerun(repository.runs[int(run_id)])
             case "GET", ["runs", run_id, "jobs"] if int(run_id) in repository.runs:
                 return self._page(request, "jobs", repository.runs[int(run_id)].jobs, self._job)
         return error(404, "Not Found")
 
-    def _repository(self, repository: Repository) -> Json:
-        shown = {"name": repository.name, "owner": {"login": "Octo-Org"}, "archived": repository.archived}
-        return shown | {"pushed_at": stamp(repository.pushed_at)}
+    def _rerun(self, run: Run) -> web.Response:
+        if run.status != "completed":
+            return error(403, "This workflow is already running")
+        if run.conclusion == "success" or run.attempt > 50 or self.now() > run.created_at + 30 * 86_400:
+            return error(403, "This workflow run cannot be retried")
+        self.rerun_failed_jobs(run)
+        return web.json_response({}, status=201)
 
-    def _run(self, run: Run) -> Json:
+    def _repository(self, repository: Repository) -> Json:
+        shown = {
+            "name": repository.name,
+            "owner": {"login": self.owner.login},
+            "archived": repository.archived,
+        }
+        return shown | {"private": repository.private, "pushed_at": stamp(repository.pushed_at)}
+
+    def _run(self, repository: Repository, run: Run) -> Json:
         updated_at = max((job["completed_at"] or job["created_at"] for job in run.jobs), default=None)
         return {
             "id": run.id,
             "status": run.status,
+            "conclusion": run.conclusion,
+            "run_attempt": run.attempt,
+            "repository": {"name": repository.name, "private": repository.private},
             "created_at": stamp(run.created_at),
             "updated_at": updated_at,
         }
@@ -250,28 +301,32 @@ class GitHubServer:
     def _job(self, job: Json) -> Json:
         return job | {"steps": [{"number": self.now() // STEP_SECONDS}] * (job["status"] == "in_progress")}
 
-    def _sign_in(self, proof: str, body: Json | None) -> web.Response:
-        try:
-            claims = jwt.decode(proof, self.app_key, ["RS256"], issuer="42")
-        except jwt.PyJWTError:
-            return error(401, "A JSON web token could not be decoded")
-        if claims["exp"] - claims["iat"] > 600:
-            return error(401, "'Expiration time' claim ('exp') is too far in the future")
-        name, token = (
-            f"ghs_{next(self._ids)}",
-            Token(self.now() + 3600, (body or {}).get("permissions"), True),
-        )
-        self.tokens[name] = token
-        return web.json_response({"token": name, "expires_at": stamp(token.expires_at)}, status=201)
+    async def _about_groups(self, request: Any, token: Token) -> web.Response:
+        if not token.may("organization_self_hosted_runners", "read" if request.method == "GET" else "write"):
+            return error(403, _NO_PERMISSION)
+        if request.method == "GET":
+            return self._page(request, "runner_groups", list(self.groups.values()), dict)
+        body = await body_of(request)
+        if not self.allows_more_groups:
+            return error(403, "Your plan does not allow more runner groups.")
+        if any(group["name"] == body["name"] for group in self.groups.values()):
+            return error(409, "Already exists")
+        group = self.groups[1] | {"allows_public_repositories": False} | body
+        group |= {"id": len(self.groups) + 1, "default": False}
+        self.groups[group["id"]] = group
+        return web.json_response(group, status=201)
 
-    def _generate(self, body: Json) -> web.Response:
+    def _generate(self, body: Json, repository: Repository | None) -> web.Response:
         if len(body["name"]) > 64 or not 1 <= len(body["labels"]) <= 100:
             return error(422, "Validation Failed")
-        if body["runner_group_id"] != 1:
+        if body["runner_group_id"] not in self.groups:
             return error(404, "Not Found")
         if any(runner["name"] == body["name"] for runner in self.runners.values()):
             return error(409, "Already exists")
         runner = self.register(body["name"], body["labels"], "offline", one_job=True)
+        runner |= (
+            {"repository": repository.name} if repository else {"runner_group_id": body["runner_group_id"]}
+        )
         config = base64.b64encode(str(runner["id"]).encode()).decode()
         return web.json_response({"runner": runner, "encoded_jit_config": config}, status=201)
 

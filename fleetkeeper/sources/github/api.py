@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Generic, NamedTuple, TypeVar
 
-import jwt
-
 from fleetkeeper.config.schedulers.github import GitHubApp, GitHubDemand
+from fleetkeeper.control.app import App
 from fleetkeeper.control.concurrency import together
 from fleetkeeper.control.ports import SourceError
 from fleetkeeper.sources import secrets
 from fleetkeeper.sources.github import wire
+from fleetkeeper.sources.github.keys import Keys, ReadVault, app_token
 from fleetkeeper.sources.github.wire import Registration, Repository, Run, Runner, WorkflowJob
 from fleetkeeper.sources.http import (
     MAIN_LIMIT,
@@ -30,7 +30,7 @@ PAGE_SIZE = 100
 NEWEST_RUNS = 50
 RENEW_AFTER = 3590
 """An installation's token lasts an hour. It is used to the end, because a new one voids every ETag."""
-_HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
+HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 _MAX_PROBED = 100
 _SEPARATE_LIMITS = {"generate-jitconfig": "actions_runner_registration", "access_tokens": "app"}
 """By a route's last segment. Tokens are minted as the App itself, whose limit is not its installation's."""
@@ -53,6 +53,10 @@ class RepositoryUnreadable(SourceError):
         self.moved, self.gone = status == 301, status != 403
 
 
+class RerunRefused(SourceError):
+    """GitHub will not re-run the run, however often it is asked."""
+
+
 class Listing(NamedTuple, Generic[T]):
     items: list[T] | None
     """None if nothing has changed since the ETag that was sent, which costs no rate limit."""
@@ -71,18 +75,28 @@ _logins: dict[tuple[str, GitHubApp, str], Login] = {}
 class GitHubApi(Api):
     service = "GitHub"
 
-    def __init__(self, config: GitHubDemand, settings: Mapping[str, str], pause: Pause | None = None) -> None:
+    def __init__(
+        self,
+        config: GitHubDemand,
+        settings: Mapping[str, str],
+        pause: Pause | None = None,
+        read_vault: ReadVault | None = None,
+    ) -> None:
         super().__init__(config, settings, pause)
-        self._config = config
+        self._config, self._keys = config, Keys(settings, read_vault)
         self._signing_in = asyncio.Lock()
         if config.scope == "repository" and config.repositories:
             self.runners_route = path("repos", config.owner, config.repositories[0], "actions", "runners")
         else:
             self.runners_route = path("orgs", config.owner, "actions", "runners")
 
+    @staticmethod
+    def of(app: App, config: GitHubDemand) -> "GitHubApi":
+        return GitHubApi(config, app.settings, Pause(app, config), Keys.of(app).read_vault)
+
     async def summary(self) -> str:
         if self._config.webhook_secret:
-            secrets.secret(self._settings, self._config.webhook_secret)
+            await self._keys.webhook_secret(self._config.webhook_secret)
         runners, names = await self.runners(), self._config.repositories
         if names is None:
             found, more = await self.repositories(1)
@@ -126,6 +140,21 @@ class GitHubApi(Api):
         """The jobs of the run's latest attempt."""
         route = self._actions(repository, "runs", run_id, "jobs")
         return await self._list(route, {}, lambda reply: reply.read(wire.Jobs).jobs, etag, repository)
+
+    async def run(self, repository: str, run_id: int) -> Run:
+        return (await self._get(self._actions(repository, "runs", run_id), {}, "", repository)).read(Run)
+
+    async def rerun_failed_jobs(self, repository: str, run_id: int) -> bool:
+        """Returns False if the run is going on. GitHub tells its refusals apart only by their text."""
+        route = self._actions(repository, "runs", run_id, "rerun-failed-jobs")
+        reply = await self.call("POST", route, body={}, allow=[403])
+        if reply.status != 403:
+            return True
+        if b"already running" in reply.body:
+            return False
+        if b"not accessible" in reply.body:
+            raise RerunRefused("Give the App or the token Actions: write, or set rerun_evicted to false.")
+        raise RerunRefused("GitHub does not allow that run to be run again.")
 
     async def register(self, name: str) -> Registration | None:
         """Register a one-job runner. Returns None if a runner has the name already."""
@@ -176,7 +205,7 @@ class GitHubApi(Api):
             token = await self._installation_token(self._config.app)
         else:
             token = secrets.token(self._settings, self._config.token or "")
-        return {**_HEADERS, "Authorization": f"Bearer {token}"}
+        return {**HEADERS, "Authorization": f"Bearer {token}"}
 
     async def send(self, request: Request) -> Reply:
         """An installation's token can be revoked before it expires, so a refused one is replaced once."""
@@ -196,7 +225,7 @@ class GitHubApi(Api):
         return reply.headers.get("X-RateLimit-Resource")
 
     async def _installation_token(self, github_app: GitHubApp, refused: str = "") -> str:
-        slot = (self._config.address, github_app, secrets.pem(self._settings, github_app.private_key))
+        slot = (self._config.address, github_app, await self._keys.private_key(github_app.private_key))
         async with self._signing_in:
             login = _logins.get(slot)
             if login is None or login.token == refused or time.time() >= login.renew_at:
@@ -205,9 +234,10 @@ class GitHubApi(Api):
 
     async def _mint(self, github_app: GitHubApp, permissions: Mapping[str, str] | None = None) -> str:
         route = path("app", "installations", github_app.installation_id, "access_tokens")
-        app_jwt = _app_jwt(github_app, secrets.pem(self._settings, github_app.private_key))
+        private_key = await self._keys.private_key(github_app.private_key)
+        token = app_token(github_app.id, private_key, github_app.private_key)
         body = {"permissions": permissions} if permissions else None
-        headers = {**_HEADERS, "Authorization": app_jwt}
+        headers = {**HEADERS, "Authorization": f"Bearer {token}"}
         reply = await self.send_as_is(Request("POST", route, headers, {}, body))
         if reply.status == 422:
             raise SourceError("GitHub refused the App a token; its installation needs Actions: read.")
@@ -221,16 +251,3 @@ def _has_next(reply: Reply) -> bool:
 def _etag(reply: Reply) -> str:
     tag = reply.headers.get("ETag", "")
     return tag if len(tag) <= 100 and tag.isascii() else ""
-
-
-def _app_jwt(github_app: GitHubApp, key: str) -> str:
-    """The token is dated a minute back, for clocks that differ. GitHub allows it ten minutes in all."""
-    now = int(time.time())
-    try:
-        return "Bearer " + jwt.encode(
-            {"iat": now - 60, "exp": now + 480, "iss": str(github_app.id)}, key, "RS256"
-        )
-    except (jwt.PyJWTError, ValueError, TypeError, AttributeError):
-        raise SourceError(
-            f"The app setting {github_app.private_key} does not hold an RSA private key."
-        ) from None

@@ -43,6 +43,8 @@ class Assignment(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Set once the present runner has exited. Until then, the agent is refused without asking GitHub."""
 
     closed: bool = False
+    withheld: bool = False
+    """The node is open but gets no runner, because GitHub could give it a job that it must not run."""
     deregistered: bool = False
     """A runner that registered by itself was deleted by us."""
     deleted_runners: tuple[int, ...] = ()
@@ -90,8 +92,8 @@ def runner_name(host: Host) -> str:
 
 
 def is_handed_out(name: str) -> bool:
-    """Whether some pool made this name with `runner_name`. A scale set's VMs have an underscore in theirs."""
-    return re.fullmatch(r".+_[0-9a-z]+-[0-9a-f]{12}", name) is not None
+    """Whether some pool made this name with `runner_name`, for a VM of a scale set or for a machine."""
+    return re.fullmatch(r"(.+_[0-9a-z]+|fk-[0-9a-z]+-[0-9]+)-[0-9a-f]{12}", name) is not None
 
 
 def released(assignment: Assignment, runner_id: int | None, used: bool) -> Assignment:

@@ -23,7 +23,6 @@ from fleetkeeper.sources.github.jobs import JobRows
 from fleetkeeper.sources.github.organization import Organization
 from fleetkeeper.sources.github.wire import Registration, Runner
 from fleetkeeper.sources.github.workers import RunnerJobs
-from fleetkeeper.sources.http import Pause
 from fleetkeeper.sources.last_run import LastRun
 
 WAITS_AFTER_FAILURE = (60.0, 120.0, 240.0, 600.0)
@@ -44,9 +43,13 @@ async def runner_config(
     may_work = node.phase in ("booting", "ready", "unheard", "lost") and node.closing is None
     if assignment.closed or not may_work:
         raise StateConflict(_CLOSED)
+    if assignment.withheld:
+        raise StateConflict(
+            "This node gets no runner for now, because it could be given a job that it must not run."
+        )
     if assignment.retry_at is not None and app.now() < assignment.retry_at:
         raise _must_wait(assignment.retry_at - app.now())
-    async with GitHubApi(config, app.settings, Pause(app, config)) as api:
+    async with GitHubApi.of(app, config) as api:
         return await _Handout(app, pool_name, pool, config, api, host, last_run).issue(assignment)
 
 

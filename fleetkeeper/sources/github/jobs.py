@@ -40,6 +40,9 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     id: int
     repository: str
     run_id: int
+    attempt: int = 1
+    public: bool = False
+    """The job's repository is public."""
     stage: Stage
     labels: tuple[str, ...]
     name: str = ""
@@ -54,12 +57,14 @@ class Job(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     """A webhook moved it between queued and waiting, and the poll has not looked since."""
 
     @classmethod
-    def of(cls, repository: str, job: WorkflowJob, now: float) -> "Job":
+    def of(cls, repository: str, job: WorkflowJob, now: float, *, public: bool) -> "Job":
         stage = _STAGES.get(job.status, Stage.WAITING)
         return cls(
             id=job.id,
             repository=repository.lower(),
             run_id=job.run_id,
+            attempt=job.run_attempt,
+            public=public,
             stage=stage,
             labels=folded(job.labels),
             name=(job.name or "")[:100],
@@ -82,8 +87,9 @@ def after(old: Job | None, new: Job, polled: bool) -> Job | None:
         return None
     if old.stage != new.stage:
         return replace(new, created_at=new.noted_at, unconfirmed=not polled)
-    if polled and (old.unconfirmed or old.repository != new.repository):
-        return replace(old, repository=new.repository, unconfirmed=False)
+    confirmed = replace(old, repository=new.repository, public=new.public, unconfirmed=False)
+    if polled and confirmed != old:
+        return confirmed
     return None
 
 

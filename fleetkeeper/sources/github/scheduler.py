@@ -6,6 +6,7 @@ more. A busy runner that registered by itself loses its labels instead, and is d
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -25,17 +26,18 @@ from fleetkeeper.control.binding.port import (
 )
 from fleetkeeper.core.demand import Unmatched
 from fleetkeeper.sources import matching
+from fleetkeeper.sources.github import public
 from fleetkeeper.sources.github.api import GitHubApi
 from fleetkeeper.sources.github.assignments import Assignment, NodeAssignments, current, released
 from fleetkeeper.sources.github.jobs import Job, JobRows, Stage
 from fleetkeeper.sources.github.labels import add_labels, remove_custom_labels
 from fleetkeeper.sources.github.organization import Organization, folded
 from fleetkeeper.sources.github.poll import latest_poll
+from fleetkeeper.sources.github.reruns import Reruns
 from fleetkeeper.sources.github.runners import RunnerList
 from fleetkeeper.sources.github.waiting import demand_of
 from fleetkeeper.sources.github.wire import Runner
 from fleetkeeper.sources.github.workers import Record, RunnerJobs, Seat, Workers, custom_labels
-from fleetkeeper.sources.http import Pause
 
 UNMATCHED_AFTER = 120.0
 """Larger hosted runners and other autoscalers list no runner beforehand, but take their jobs by then."""
@@ -52,7 +54,7 @@ class GitHubScheduler(SchedulerAdapter[Record]):
     def __init__(self, app: App, pool_name: str, pool: Pool) -> None:
         assert isinstance(pool.demand, GitHubDemand)
         self._app, self._name, self._pool, self._config = app, pool_name, pool, pool.demand
-        self._api = GitHubApi(pool.demand, app.settings, Pause(app, pool.demand))
+        self._api = GitHubApi.of(app, pool.demand)
         self._assignments = NodeAssignments(app, pool_name)
         self._runners = RunnerList(app, pool.demand, self._api)
         self._marks: dict[int, Mark | None] = {}
@@ -66,16 +68,24 @@ class GitHubScheduler(SchedulerAdapter[Record]):
         listing = await (self._runners.recent() if allow_cache else self._runners.current())
         self._polled = await latest_poll(self._app, self._name, self._organization, listing)
         self._workers = Workers(self._pool, self._config, listing, await self._read_jobs())
+        self._hosts, self._stored = hosts, stored
         return Listing(self._workers.all(hosts, stored), from_cache=not listing.fresh)
 
     async def queue(self, members: Sequence[Member[Record]]) -> Queue:
         organization = self._organization
         queued = [job for job in self._jobs if job.stage == Stage.QUEUED]
         others = [job for job in queued if not organization.runs(self._name, job.repository, job.labels)]
+        reruns = Reruns(self._app, self._name, self._pool, self._api, self._hosts, self._jobs)
+        await reruns.advance(self._withhold_runners)
+        unmatched = self._unmatched(others, list(self._workers.runners.values()))
         demand = replace(
-            demand_of(self._name, organization, self._jobs, self._polled.newly_busy),
-            unmatched=self._unmatched(others, list(self._workers.runners.values())),
-            remarks=tuple(self._polled.remarks),
+            demand_of(self._name, organization, self._jobs, self._polled.newly_busy, reruns.needs_regular),
+            unmatched=(*public.refused_jobs(self._name, organization, self._jobs), *unmatched),
+            remarks=(
+                *self._polled.remarks,
+                *reruns.remarks,
+                *public.warnings(self._config, self._hosts, self._jobs),
+            ),
         )
         return Queue(demand)
 
@@ -129,6 +139,23 @@ class GitHubScheduler(SchedulerAdapter[Record]):
         self._jobs = list((await JobRows(self._app, self._name, self._organization).read()).values())
         self._jobs_read_at = read_at
         return RunnerJobs(self._jobs)
+
+    async def _withhold_runners(self, hosts: Sequence[Host]) -> None:
+        """Leave these VMs without runners, and let the others have them again. A running job goes on."""
+        if public.only_repository_is_refused(self._config, self._jobs):
+            hosts = self._hosts
+        vm_ids = set() if self._pool.mode == "observe" else {host.vm.vm_id for host in hosts}
+        for host in self._hosts:
+            owner, withheld = host.incarnation, host.vm.vm_id in vm_ids and not host.went_down_unasked
+            assignment = current(self._stored.get(owner.vm_id), owner)
+            if assignment.withheld != withheld and not host.went_down_unasked:
+                assignment = await self._assignments.change(owner, partial(replace, withheld=withheld))
+                self._stored[owner.vm_id] = assignment
+            if not withheld or assignment.runner_id is None:
+                continue
+            if not self._workers.of_seat(Seat(host, assignment)).running:
+                await self._delete(owner, assignment.runner_id)
+                self._stored[owner.vm_id] = current(await self._assignments.read(owner.vm_id), owner)
 
     async def _delete(self, owner: Incarnation, runner_id: int) -> bool:
         """False if GitHub refuses, because the runner has a job."""

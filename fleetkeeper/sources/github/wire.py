@@ -34,6 +34,8 @@ class WorkflowJob(Struct, frozen=True):
     status: str
     labels: list[str]
     name: str | None = None
+    run_attempt: Id = 1
+    conclusion: str | None = None
     created_at: Moment | None = None
     started_at: Moment | None = None
     completed_at: Moment | None = None
@@ -41,9 +43,16 @@ class WorkflowJob(Struct, frozen=True):
     runner_name: str | None = None
 
 
+class Visibility(Struct, frozen=True):
+    private: bool = True
+
+
 class Run(Struct, frozen=True):
     id: Id
     status: str | None = None
+    conclusion: str | None = None
+    run_attempt: Id = 1
+    repository: Visibility = Visibility()
     created_at: Moment | None = None
 
 

@@ -166,7 +166,8 @@ class Workers:
             return "connected" if runner.status == "online" and sound else "disconnected"
         closed = assignment.closed and (assignment.agent or assignment.deregistered)
         used_up = spent(released(assignment, assignment.runner_id, used=True), self._pool)
-        return "hidden" if closed or used_up else "unregistered"
+        withheld = assignment.withheld and assignment.agent
+        return "hidden" if closed or used_up or withheld else "unregistered"
 
 
 def custom_labels(runner: Runner) -> tuple[str, ...]:

@@ -14,8 +14,8 @@ from cryptography.fernet import Fernet, InvalidToken
 
 from fleetkeeper.config.schedulers.github import GitHubApp, GitHubDemand
 from fleetkeeper.control.app import App
-from fleetkeeper.sources import secrets
 from fleetkeeper.sources.github.api import RENEW_AFTER, GitHubApi
+from fleetkeeper.sources.github.keys import Keys
 from fleetkeeper.sources.github.poll.state import PollStatus
 from fleetkeeper.sources.http import Pause, Reply, Request
 
@@ -26,7 +26,7 @@ _RESERVE = 0.1
 
 class PollClient(GitHubApi):
     def __init__(self, app: App, config: GitHubDemand, last: PollStatus) -> None:
-        super().__init__(config, app.settings, Pause(app, config))
+        super().__init__(config, app.settings, Pause(app, config), Keys.of(app).read_vault)
         self._now, self.sealed_token = app.now, last.sealed_token
         self.sent = self.charged = 0
         self.limit, self.yields_until = last.limit, last.yields_until
@@ -43,7 +43,7 @@ class PollClient(GitHubApi):
         return reply
 
     async def _installation_token(self, github_app: GitHubApp, refused: str = "") -> str:
-        private_key = secrets.pem(self._settings, github_app.private_key).encode()
+        private_key = (await self._keys.private_key(github_app.private_key)).encode()
         cipher = Fernet(base64.urlsafe_b64encode(hmac.digest(private_key, b"polling token", "sha256")))
         async with self._signing_in:
             with suppress(InvalidToken):

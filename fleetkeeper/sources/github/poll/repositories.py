@@ -50,6 +50,9 @@ async def list_runs(api: GitHubApi, name: str, state: RepositoryState, now: floa
 
 
 def _take(state: RepositoryState, runs: list[Run], now: float) -> None:
+    if runs and state.public != (public := not runs[0].repository.private):
+        # Each job's row says whether its repository is public, so the unfinished runs are read afresh.
+        state.public, state.runs = public, {run_id: RunState() for run_id in state.runs}
     for run in runs:
         state.active_at = max(state.active_at, min(now, seconds(run.created_at)))
         if run.status == "completed":

@@ -152,7 +152,7 @@ class Round:
             state.error = state.error or str(error)
 
     async def _read_or_forget(self, key: RunKey, state: RepositoryState) -> None:
-        if not await self.reader.read(self._client, key, state.runs[key[1]]):
+        if not await self.reader.read(self._client, key, state.runs[key[1]], state.public):
             del state.runs[key[1]]
 
     def _retry_from(self) -> float:

@@ -1,6 +1,6 @@
 """Reads a run's jobs into the rows of the pools that they belong to."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from fleetkeeper.control.app import App
 from fleetkeeper.sources.github.api import GitHubApi, RepositoryUnreadable
@@ -9,7 +9,7 @@ from fleetkeeper.sources.github.jobs import Job, JobRows, Stage, after
 from fleetkeeper.sources.github.organization import Organization
 from fleetkeeper.sources.github.poll.state import RunState
 from fleetkeeper.sources.github.runners import RunnerListing
-from fleetkeeper.sources.github.wire import WorkflowJob, seconds
+from fleetkeeper.sources.github.wire import seconds
 
 LISTED_WITHIN = 120.0
 """A webhook can be ahead of the API. A job still unlisted after this long has been deleted or superseded."""
@@ -44,9 +44,14 @@ class RunReader:
         busy = one_job & {runner.id for runner in listing.runners if runner.busy}
         return {job.id for rows in self.unfinished.values() for _, job in rows if job.runner_id in busy}
 
-    async def read(self, api: GitHubApi, key: RunKey, state: RunState) -> bool:
-        """Update the run's rows and `state`, and return whether the run may still need a runner."""
+    async def read(self, api: GitHubApi, key: RunKey, state: RunState, public: bool | None) -> bool:
+        """Update the run's rows and `state`, and return whether the run may still need a runner.
+
+        `public` says whether the repository is. Where the poll does not know yet, webhooks have said so.
+        """
         now, rows = self._app.now(), self.unfinished.get(key, [])
+        if public is None:
+            public = any(job.public for _, job in rows)
         # An unchanged list can still correct a row that a late or repeated webhook has written since.
         doubted = any(job.unconfirmed or job.noted_at > state.checked_at for _, job in rows)
         try:
@@ -60,7 +65,7 @@ class RunReader:
         state.checked_at = now
         if listed is None:
             return True
-        for pool, job in self._news(key[0], listed, now):
+        for pool, job in self._news(Job.of(key[0], each, now, public=public) for each in listed):
             self._jobs[pool][job.id] = await self._rows[pool].record(job, polled=True)
             self.changed_pools.add(pool)
         ids = {job.id for job in listed}
@@ -73,9 +78,9 @@ class RunReader:
         state.unfinished = unfinished if settled and len(unfinished) <= _MAX_UNFINISHED_KEPT else ()
         return bool(unfinished) or not settled
 
-    def _news(self, repository: str, listed: list[WorkflowJob], now: float) -> Iterator[tuple[str, Job]]:
-        for job in (Job.of(repository, each, now) for each in listed):
-            for pool in self._organization.recorders(repository, job.labels):
+    def _news(self, listed: Iterable[Job]) -> Iterator[tuple[str, Job]]:
+        for job in listed:
+            for pool in self._organization.recorders(job.repository, job.labels):
                 known: Mapping[int, Job] | None = self._jobs.get(pool)
                 if known is not None and after(known.get(job.id), job, polled=True):
                     yield pool, job

@@ -37,6 +37,8 @@ class RepositoryState(Struct, omit_defaults=True):
     """The ETag of the list of queued runs. None where the newest runs include all that can be run again."""
     runs: dict[int, RunState] = {}
     """The unfinished runs, by id."""
+    public: bool | None = None
+    """None until a run of the repository has been listed."""
     error: str = ""
     gone: bool = False
 

@@ -1,0 +1,242 @@
+"""Takes each run that an eviction hit to its re-run, a step in each pass.
+
+GitHub refuses a re-run until the whole run has ended. It then gives the new job to any idle runner with the
+right labels, so the pool's spot VMs go without runners until a regular VM has taken it.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from fleetkeeper.common.durations import format_time
+from fleetkeeper.config import Pool
+from fleetkeeper.config.schedulers.github import GitHubDemand
+from fleetkeeper.control.app import App
+from fleetkeeper.control.binding.port import Host
+from fleetkeeper.control.ports import SourceError
+from fleetkeeper.control.store import history
+from fleetkeeper.control.store.sets import list_sets
+from fleetkeeper.control.wake import wake
+from fleetkeeper.core.sets import SetState
+from fleetkeeper.core.status import Decision
+from fleetkeeper.sources.github.api import GitHubApi, RepositoryUnreadable, RerunRefused
+from fleetkeeper.sources.github.assignments import runner_name
+from fleetkeeper.sources.github.jobs import Job, Stage
+from fleetkeeper.sources.github.reruns.records import Rerun, RerunRecords
+from fleetkeeper.sources.github.reruns.victims import note_victims
+from fleetkeeper.sources.github.wire import WorkflowJob, seconds
+
+LONGEST_WAIT_FOR_REGULAR = 600.0
+"""If no regular VM has taken the re-run by then, a spot VM may. That is better than a job that never runs."""
+_LONGEST_WAIT_FOR_A_LULL = 300.0
+"""A re-run holds up the jobs that would go to spot VMs, so it first waits for those that are queued."""
+_LONGEST_WAIT_FOR_POOLS = 90.0
+_JOBS_APPEAR_WITHIN = 120.0
+_GIVE_UP_AFTER = 3 * 86_400.0
+_SHORTEST_CHECK_INTERVAL, _LONGEST_CHECK_INTERVAL = 15.0, 600.0
+_CHECKS_PER_PASS = 10
+_REFUSAL_SHOWN_FOR = 3600.0
+_VICTIMS_NAMED = 5
+
+KeepFromJobs = Callable[[Sequence[Host]], Awaitable[None]]
+"""Leaves these VMs without runners, and lets the pool's other VMs have them."""
+
+
+class Reruns:
+    """One pool's part, for one pass. `jobs` are the pool's rows."""
+
+    def __init__(
+        self, app: App, pool_name: str, pool: Pool, api: GitHubApi, hosts: Sequence[Host], jobs: Sequence[Job]
+    ) -> None:
+        assert isinstance(pool.demand, GitHubDemand)
+        self._app, self._name, self._pool, self._config = app, pool_name, pool, pool.demand
+        self._api, self._hosts, self._jobs = api, hosts, jobs
+        self._records = RerunRecords(app, pool.demand)
+        self._sets: dict[str, SetState] = {}
+        self.remarks: list[str] = []
+
+    async def advance(self, keep_from_jobs: KeepFromJobs) -> None:
+        """Note new victims, and start the re-runs whose time has come."""
+        if self._config.rerun_evicted:
+            await self._load()
+            await note_victims(
+                self._records, self._name, self._hosts_of_jobs(), self._spot_ids(), self._app.now()
+            )
+            for run_id in self._due_for_a_check()[:_CHECKS_PER_PASS]:
+                await self._check_unless_another_pass_does(run_id, keep_from_jobs)
+            self._remark_on_refusals()
+        await self._make_way(keep_from_jobs)
+
+    def needs_regular(self, job: Job) -> bool:
+        """Whether the job is part of a re-run, and has not waited too long for a regular VM."""
+        record = self._records.runs.get(job.run_id)
+        if record is None or not record.started(job.attempt) or not self._has_regular_vms():
+            return False
+        if job.stage == Stage.QUEUED:
+            return self._app.now() < job.created_at + LONGEST_WAIT_FOR_REGULAR
+        return job.stage == Stage.RUNNING
+
+    async def _load(self) -> None:
+        await self._records.load()
+        if self._records.runs or any(host.went_down_unasked for host in self._hosts_of_jobs().values()):
+            self._sets = await list_sets(self._app, self._name)
+
+    def _hosts_of_jobs(self) -> dict[Job, Host]:
+        by_runner = {runner_name(host): host for host in self._hosts}
+        return {job: by_runner[job.runner_name] for job in self._jobs if job.runner_name in by_runner}
+
+    def _spot_ids(self) -> set[str]:
+        known = (host for host in self._hosts if host.set_key in self._sets)
+        return {host.vm.vm_id for host in known if self._sets[host.set_key].is_spot(host.vm)}
+
+    def _has_regular_vms(self) -> bool:
+        states = ((entry, self._sets.get(entry.ref.key, SetState())) for entry in self._pool.scale_sets)
+        return any(not spot for entry, state in states for _, spot in state.kinds_offered(entry))
+
+    def _due_for_a_check(self) -> list[int]:
+        """Return the runs to ask GitHub about. The longer a run goes on, the less often it is asked about."""
+        now = self._app.now()
+        going_on = {(job.run_id, job.attempt) for job in self._jobs if job.stage != Stage.DONE}
+        due = []
+        for run_id, record in self._records.runs.items():
+            if self._name not in record.pools or record.ended_at is not None:
+                continue
+            if (run_id, record.attempt) in going_on:
+                continue
+            age = now - (record.failed_at or record.noted_at)
+            interval = min(max(_SHORTEST_CHECK_INTERVAL, age / 10), _LONGEST_CHECK_INTERVAL)
+            if now >= record.checked_at + interval:
+                due.append((record.checked_at, run_id))
+        return [run_id for _, run_id in sorted(due)]
+
+    async def _check_unless_another_pass_does(self, run_id: int, keep_from_jobs: KeepFromJobs) -> None:
+        seen = self._records.runs.get(run_id)
+
+        def claimed(record: Rerun | None) -> Rerun | None:
+            return replace(record, checked_at=self._app.now()) if record and record == seen else record
+
+        if not await self._records.change(run_id, claimed):
+            return
+        try:
+            if await self._has_failed_by_eviction(run_id) and await self._is_way_clear(
+                run_id, keep_from_jobs
+            ):
+                await self._start(run_id)
+        except (RepositoryUnreadable, RerunRefused) as error:
+            await self._end(run_id, f"was not run again. {error}", refused=True)
+        except SourceError as error:
+            self.remarks.append(f"A job that an eviction killed has yet to be run again. {error}")
+
+    async def _has_failed_by_eviction(self, run_id: int) -> bool:
+        """Ask GitHub how the run stands. A run that is not to be re-run has its record ended here."""
+        record = self._records.runs[run_id]
+        run = await self._api.run(record.repository, run_id)
+        if run.run_attempt > record.attempt:
+            outcome = "is being run again." if record.asked else "has been run again by someone else."
+            await self._end(run_id, outcome, started=record.asked)
+            return False
+        if run.status != "completed":
+            if self._app.now() > record.noted_at + _GIVE_UP_AFTER:
+                await self._end(run_id, "was not run again, because the run has not ended in 3 days.")
+            return False
+        if record.failed_at is not None:
+            return True
+        if run.conclusion == "cancelled":
+            await self._end(run_id, "was not run again, because the run was cancelled.")
+            return False
+        listed = (await self._api.jobs(record.repository, run_id, etag="")).items or []
+        if not any(_was_killed(job, record) for job in listed):
+            await self._update(run_id, ended_at=self._app.now())
+            return False
+        if self._pool.mode == "observe":
+            await self._end(run_id, "would have been run again.")
+            return False
+        await self._update(run_id, failed_at=self._app.now())
+        return True
+
+    async def _is_way_clear(self, run_id: int, keep_from_jobs: KeepFromJobs) -> bool:
+        """Have the victims' pools keep their spot VMs from jobs, and return whether all have done so."""
+        record, now = self._records.runs[run_id], self._app.now()
+        if self._pool.mode == "observe":
+            return False
+        if record.due_at is None:
+            if self._queued() and now < (record.failed_at or now) + _LONGEST_WAIT_FOR_A_LULL:
+                return False
+            await self._update(run_id, due_at=now)
+            for other in sorted(record.pools - {self._name}):
+                await wake(self._app, other)
+        await self._make_way(keep_from_jobs)
+        record = self._records.runs[run_id]
+        return record.ready_pools >= record.pools or now >= (record.due_at or now) + _LONGEST_WAIT_FOR_POOLS
+
+    async def _start(self, run_id: int) -> None:
+        await self._update(run_id, asked=True)
+        if await self._api.rerun_failed_jobs(self._records.runs[run_id].repository, run_id):
+            await self._end(run_id, "is being run again.", started=True)
+
+    async def _make_way(self, keep_from_jobs: KeepFromJobs) -> None:
+        """Keep the spot VMs from jobs for as long as one of them could be given a re-run."""
+        on_their_way = [run_id for run_id in self._records.runs if self._is_on_its_way(run_id)]
+        needed = bool(on_their_way) or any(map(self.needs_regular, self._queued()))
+        spot = self._spot_ids() if needed and self._has_regular_vms() else set()
+        await keep_from_jobs([host for host in self._hosts if host.vm.vm_id in spot])
+        for run_id in on_their_way:
+            await self._records.change(run_id, self._with_this_pool_ready)
+
+    def _with_this_pool_ready(self, record: Rerun | None) -> Rerun | None:
+        return record and replace(record, ready_pools=record.ready_pools | {self._name})
+
+    def _is_on_its_way(self, run_id: int) -> bool:
+        """Whether the run's re-run is about to start, or has started and has yet to show in this pool."""
+        record, now = self._records.runs[run_id], self._app.now()
+        if self._name not in record.pools or record.due_at is None:
+            return False
+        if any(job.run_id == run_id and job.attempt > record.attempt for job in self._jobs):
+            return False
+        if record.ended_at is None:
+            return now < record.due_at + LONGEST_WAIT_FOR_REGULAR
+        return record.asked and now < record.ended_at + _JOBS_APPEAR_WITHIN
+
+    def _queued(self) -> list[Job]:
+        return [job for job in self._jobs if job.stage == Stage.QUEUED]
+
+    async def _update(self, run_id: int, **changes: Any) -> None:
+        await self._records.change(run_id, lambda record: record and replace(record, **changes))
+
+    async def _end(self, run_id: int, outcome: str, *, started: bool = False, refused: bool = False) -> None:
+        """End the run's record, and add `outcome`, which ends a sentence about the run, to the history."""
+        record, now = self._records.runs[run_id], self._app.now()
+        names = ", ".join(repr(victim.job_name) for victim in list(record.victims.values())[:_VICTIMS_NAMED])
+        where = f"{self._config.owner}/{record.repository}"
+        reason = f"An eviction killed {names} in run {run_id} of {where}, which {outcome}"
+        await self._update(run_id, ended_at=now, asked=started, refusal=reason if refused else "")
+        for pool in sorted(record.pools):
+            vms = tuple(victim.vm_name for victim in record.victims.values() if victim.pool == pool)
+            decision = Decision(
+                at=format_time(now),
+                pool=pool,
+                action="rerun" if started else "no_rerun",
+                reason=reason,
+                count=len(vms),
+                nodes=vms[:50],
+                dry_run=self._pool.mode == "observe",
+            )
+            await history.record(self._app, pool, [decision])
+
+    def _remark_on_refusals(self) -> None:
+        oldest = self._app.now() - _REFUSAL_SHOWN_FOR
+        refusals = [
+            record.refusal
+            for record in self._records.runs.values()
+            if record.refusal and self._name in record.pools and (record.ended_at or 0) > oldest
+        ]
+        self.remarks += refusals[-1:]
+
+
+def _was_killed(job: WorkflowJob, record: Rerun) -> bool:
+    """A victim may have finished within the notice, or have failed by itself before its row showed that."""
+    victim = record.victims.get(job.id)
+    if victim is None or job.conclusion != "failure":
+        return False
+    return victim.was_running_until(seconds(job.completed_at))

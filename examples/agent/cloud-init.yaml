@@ -19,8 +19,6 @@ write_files:
       FIREWALL=no
       # `yes` checks in for a worker, with the programs busy, close and open in /etc/fleetkeeper/worker.
       WORKER_CHECKS_IN=no
-      # `yes` fails the boot if the agent does not join.
-      WAIT_FOR_AGENT=yes
       # The boot fails after this many seconds. Keep it about three minutes below the pool's boot_timeout.
       BOOT_SECONDS=720
       METADATA_URL=http://169.254.169.254
@@ -50,14 +48,14 @@ write_files:
         [ ! -e /etc/fleetkeeper/setup ] || step setup
         [ "$WORKER_CHECKS_IN" = no ] || step find_worker_commands
         step start_agent
-        [ "$WAIT_FOR_AGENT" = no ] || step wait_for_agent
+        step wait_for_agent
       }
 
       check_settings() {
         for name in FLEETKEEPER_URL FLEETKEEPER_POOL FLEETKEEPER_JOIN_TOKEN; do
           [[ ${!name} != __* ]] || fail "Fill in $name in the custom data."
         done
-        for name in BUILD_TOOLS FIREWALL WORKER_CHECKS_IN WAIT_FOR_AGENT; do
+        for name in BUILD_TOOLS FIREWALL WORKER_CHECKS_IN; do
           [[ ${!name} =~ ^(yes|no)$ ]] || fail "$name must be yes or no."
         done
         [[ $GITHUB_RUNNER =~ ^(none|latest|[0-9]+\.[0-9]+\.[0-9]+)$ ]] ||

@@ -24,8 +24,6 @@ def custom_data(*, settings: Mapping[str, str], pool_name: str, pool: Pool, vm_n
         "BUILD_TOOLS": "yes" if runs_github_jobs else "no",
         "FIREWALL": "yes",
         "WORKER_CHECKS_IN": "yes" if pool.busy == "check-in" else "no",
-        # Where nodes do not report, the worker may be at work, and the VM must not be given up for its agent.
-        "WAIT_FOR_AGENT": "yes" if pool.reports else "no",
         "BOOT_SECONDS": f"{max(pool.boot_timeout - _SECONDS_TO_START, pool.boot_timeout / 2):.0f}",
         "METADATA_URL": _metadata_url(settings, vm_name),
     }

@@ -21,8 +21,6 @@ BUILD_TOOLS=no
 FIREWALL=no
 # `yes` checks in for a worker, with the programs busy, close and open in /etc/fleetkeeper/worker.
 WORKER_CHECKS_IN=no
-# `yes` fails the boot if the agent does not join.
-WAIT_FOR_AGENT=yes
 # The boot fails after this many seconds. Keep it about three minutes below the pool's boot_timeout.
 BOOT_SECONDS=720
 METADATA_URL={METADATA_URL}

@@ -20,14 +20,14 @@ main() {
   [ ! -e /etc/fleetkeeper/setup ] || step setup
   [ "$WORKER_CHECKS_IN" = no ] || step find_worker_commands
   step start_agent
-  [ "$WAIT_FOR_AGENT" = no ] || step wait_for_agent
+  step wait_for_agent
 }
 
 check_settings() {
   for name in FLEETKEEPER_URL FLEETKEEPER_POOL FLEETKEEPER_JOIN_TOKEN; do
     [[ ${!name} != __* ]] || fail "Fill in $name in the custom data."
   done
-  for name in BUILD_TOOLS FIREWALL WORKER_CHECKS_IN WAIT_FOR_AGENT; do
+  for name in BUILD_TOOLS FIREWALL WORKER_CHECKS_IN; do
     [[ ${!name} =~ ^(yes|no)$ ]] || fail "$name must be yes or no."
   done
   [[ $GITHUB_RUNNER =~ ^(none|latest|[0-9]+\.[0-9]+\.[0-9]+)$ ]] ||

@@ -58,8 +58,7 @@ def forbidden(action: Action, node: Node, pool: Pool) -> Blocker | None:
     permissions = pool.permissions
     if action not in permissions.writes:
         return "external" if pool.mode == "manage" else "mode"
-    holds_no_work = node.stopped or node.boot_script_failed
-    if not (permissions.disturbs_running or holds_no_work or node.order == "force_remove"):
+    if not (permissions.disturbs_running or node.stopped or node.order == "force_remove"):
         return "busy_always"
     return None
 

@@ -6,8 +6,10 @@ from typing import get_args
 
 from fleetkeeper.control.ports import CallKind
 from fleetkeeper.simulator.clock import run_virtual
+from fleetkeeper.simulator.cloud.standalone import MachineSwitches
 from fleetkeeper.simulator.world import World
 from tests.support.deployed import granted, roles
+from tests.support.world import simulated
 
 COMPUTE = "Microsoft.Compute"
 INSTANCE_VIEWS = {
@@ -65,8 +67,8 @@ def allowed(access, **parameters):
 
 def test_the_story_makes_every_kind_of_call_that_the_app_commonly_makes():
     unplayed = {"get_vm", "act_on_vm"}  # These depend on a set's switches.
-    of_aks = {kind for kind in get_args(CallKind) if re.search("cluster|node_pool|kubeconfig|machines", kind)}
-    of_the_app = set(get_args(CallKind)) - {"lookup"} - unplayed - of_aks | {"usages", "skus"}
+    of_other_drivers = {kind for kind in get_args(CallKind) if re.search("cluster|node_pool|kube|machine", kind)}
+    of_the_app = set(get_args(CallKind)) - {"lookup"} - unplayed - of_other_drivers | {"usages", "skus"}
     assert {call.kind for call in calls("manage")} - unplayed == of_the_app
 
 
@@ -80,7 +82,36 @@ def test_the_observe_role_is_exactly_what_observing_calls_and_only_reads():
     assert all(action.endswith("/read") for action in allowed("observe"))
 
 
-def test_no_role_can_delete_a_scale_set_or_reach_storage_or_roles():
+@simulated
+async def test_machines_work_with_the_rights_that_the_template_gives_and_use_them_all(world):
+    stack, asked = roles({"vms": "machines"}), set()
+    rights = granted(stack, "vms") | granted(stack, None)
+
+    def forbids(action, _scale_set):
+        asked.add(action)
+        return action not in rights
+
+    world.cloud.guards.forbids = forbids
+    machines = world.add_machines("p", MachineSwitches(eviction_leaves="parts"))
+
+    async def want(nodes):
+        demand = {"type": "target", "nodes": nodes}
+        pool = {"mode": "manage", "machines": {}, "demand": demand, "busy": "never", "max_nodes": 2}
+        await world.configure(p=pool)
+        await world.run_for(900)
+        assert len(machines.running) == nodes
+
+    await want(2)
+    world.cloud.evict(machines.vms[0])
+    await want(2)
+    await want(0)
+    assert not machines.resource_group.parts
+    assert asked <= rights
+    # The simulator does not check the right to write a disk that is created with its VM.
+    assert rights - asked == {f"{COMPUTE}/disks/write"}
+
+
+def test_no_role_for_scale_sets_can_delete_a_scale_set_or_reach_storage_or_roles():
     for action in allowed("flexible"):
         assert action.startswith((f"{COMPUTE}/", "Microsoft.Network/", "Microsoft.ManagedIdentity/"))
         assert "*" not in action and not action.endswith("/delete")

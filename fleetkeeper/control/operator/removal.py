@@ -16,7 +16,7 @@ from fleetkeeper.control.operator.lookup import find_set
 from fleetkeeper.control.operator.overrides import change_overrides, pause_note
 from fleetkeeper.control.operator.record import record_and_wake
 from fleetkeeper.control.operator.safeguards import obstacles_to_removal
-from fleetkeeper.control.store.fleet import Override, PauseNote
+from fleetkeeper.control.store.fleet import Fleet, Override, PauseNote
 from fleetkeeper.formats.views import Done, Removal
 
 
@@ -67,15 +67,22 @@ async def cancel_drain(app: App, pool: str, scale_set: str | None = None, by: Au
 
 
 async def detach(app: App, pool: str | None, by: Author = NOBODY) -> Done:
-    """Pause one pool or each, and allow its removal with its VMs left running. `resume` undoes both."""
+    """Pause one pool or each, and allow its removal with its VMs left running. `resume` undoes both.
+
+    Detaching every pool prepares an uninstall, which deletes the machines' group. Pools of machines are
+    therefore drained instead, so that their work ends first.
+    """
     fleet = await app.fleet.read()
-    names = list(fleet.pools) if pool is None else [fleet.find(pool)[0]]
-    # A pass that began earlier could otherwise close a worker after the pool was reported ready to go.
-    async with holding_leases(app, names):
-        await change_overrides(app, names, lambda old: _detached(old, pause_note(app, by)))
-    await record_and_wake(app, by, names, "detach", "An operator detached the pool, to keep its VMs.")
-    subject = "every pool" if pool is None else names[0]
-    return Done(f"Detached {subject}. Closed workers are being reopened, and the VMs are yours to manage.")
+    if pool is not None:
+        name, _ = fleet.find(pool)
+        return await _detach_pools(app, [name], name, by)
+    to_drain = [name for name in fleet.pools if _has_machines_to_drain(fleet, name)]
+    others = [name for name in fleet.pools if name not in to_drain]
+    results = [await drain(app, name, by=by) for name in to_drain]
+    if others or not to_drain:
+        results.append(await _detach_pools(app, others, "every other pool" if to_drain else "every pool", by))
+    warnings = tuple(dict.fromkeys(warning for result in results for warning in result.warnings))
+    return Done(" ".join(result.message for result in results), warnings)
 
 
 async def readiness(app: App, pool: str | None, scale_set: str | None = None) -> Removal:
@@ -92,6 +99,21 @@ async def readiness(app: App, pool: str | None, scale_set: str | None = None) ->
 
     obstacles = [obstacle for of_pool in await together(map(obstacles_of, names)) for obstacle in of_pool]
     return Removal(ready=not obstacles, obstacles=obstacles)
+
+
+async def _detach_pools(app: App, names: list[str], subject: str, by: Author) -> Done:
+    # A pass that began earlier could otherwise close a worker after the pool was reported ready to go.
+    async with holding_leases(app, names):
+        await change_overrides(app, names, lambda old: _detached(old, pause_note(app, by)))
+    await record_and_wake(app, by, names, "detach", "An operator detached the pool, to keep its VMs.")
+    return Done(f"Detached {subject}. Closed workers are being reopened, and the VMs are yours to manage.")
+
+
+def _has_machines_to_drain(fleet: Fleet, name: str) -> bool:
+    configured = fleet.config.pools[name]
+    if configured.machines is None or fleet.override_of(name).detached:
+        return False
+    return _why_vms_cannot_be_deleted(configured) is None
 
 
 def _detached(override: Override, note: PauseNote) -> Override:

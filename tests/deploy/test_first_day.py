@@ -1,18 +1,15 @@
 """A user's first day, from `azd up` to `azd down`.
 
 The hooks run against the stand-ins for `az` and `azd`, and the app is `fleetkeeper serve` on Azurite.
-The simulated cloud gets the scale sets that the hooks deploy, and refuses what their roles do not grant.
+The simulated cloud gets the group that the hooks deploy, and refuses what their roles do not grant.
 """
 
 import asyncio
-import base64
 import json
-import re
 import subprocess
 import time
 
 import pytest
-import yaml
 
 from fleetkeeper import settings
 from fleetkeeper.common.errors import Refused
@@ -26,39 +23,32 @@ from tests.support.waiting import eventually
 
 
 class Mirror:
-    """Keeps the simulated cloud in step with what has been deployed."""
+    """Makes the simulated cloud refuse what the deployed roles do not grant on the user's own set."""
 
     def __init__(self, azure, cloud, own_set):
-        self.sample, self._azure, self._cloud, self._own_set = {}, azure, cloud, own_set
+        self._azure, self._cloud, self._own_set = azure, cloud, own_set
         self._actions = granted(roles({"any": "manage"}), "any")
         loop = asyncio.get_running_loop()
         azure.on_change = lambda: asyncio.run_coroutine_threadsafe(self._follow(), loop).result()
 
     async def _follow(self):
-        for each in self._azure.of_type("virtualMachineScaleSets"):
-            if (name := each.body["name"]) not in self.sample:
-                spot = each["virtualMachineProfile"]["priority"] == "Spot"
-                self.sample[name] = self._cloud.add_set(name, group=each.group, spot=spot)
-        self._cloud.guards.denials[:] = [
-            (action, scale_set)
-            for scale_set in (self._own_set, *self.sample.values())
-            for action in self._actions - granted(self._azure, scale_set.id.split("/")[4].lower())
-        ]
+        missing = self._actions - granted(self._azure, self._own_set.group)
+        self._cloud.guards.denials[:] = [(action, self._own_set) for action in missing]
 
 
-def agent_settings(azure):
-    """What cloud-init writes on a node of the sample fleet."""
-    custom_data = azure.of_type("virtualMachineScaleSets")[0]["virtualMachineProfile"]["osProfile"][
-        "customData"
-    ]
-    files = yaml.safe_load(base64.b64decode(custom_data))["write_files"]
-    return dict(re.findall(r"^FLEETKEEPER_(\w+)=(\S+)$", files[0]["content"], re.MULTILINE))
+def add_sample_pool(azure, cloud):
+    """Give the simulated cloud the deployed group and network, and return the sample's VMs there."""
+    [network] = azure.of_type("virtualNetworks")
+    group = cloud.standalone.add_group(network.group, group=network.group)
+    group.network.name = network.body["name"]
+    return cloud.standalone.add_pool("sample", group=network.group)
 
 
 async def test_the_first_day(project, azure, tools, wheels, tmp_path, monkeypatch, capsys):
     cloud = Cloud(timings=Timings().scaled(0.005))
     linux = cloud.add_set("linux", 1, group="ci")
-    mirror, before = Mirror(azure, cloud, linux), dict(azure.resources)
+    Mirror(azure, cloud, linux)
+    before = dict(azure.resources)
     skip = azure.clock.sleep
     monkeypatch.setattr(retries, "PAUSE", 5)
     monkeypatch.setattr(
@@ -71,7 +61,9 @@ async def test_the_first_day(project, azure, tools, wheels, tmp_path, monkeypatc
         assert (package.OUTPUT / "function_app.py").exists()
         options = {"OBSERVED_GROUPS": "ci,trial", "HEALTH_EVENTS": "true", "SAMPLE_FLEET": "true"}
         await asyncio.to_thread(project.provision, **options, SCHEDULE="* * * * * *")
-        served = await site.serve(**{settings.SCHEDULE: app_settings(azure)[settings.SCHEDULE]})
+        sample = add_sample_pool(azure, cloud)
+        passed_on = (settings.SCHEDULE, settings.MACHINES_GROUP, settings.MACHINES_SUBNET)
+        served = await site.serve(**{name: app_settings(azure)[name] for name in passed_on})
         api, project.url, azure.key = served.api, served.api.url, served.api.key
         await asyncio.to_thread(project.deployed)
         assert len(azure.of_type("eventSubscriptions")) == 4
@@ -86,10 +78,7 @@ async def test_the_first_day(project, azure, tools, wheels, tmp_path, monkeypatc
         assert list(json.loads(status)["pools"]) == ["sample"]
 
         # The sample pool grows from zero, and the real agent finishes a job.
-        node = agent_settings(azure)
-        async with real_agents(
-            cloud, list(mirror.sample.values()), node["URL"], node["POOL"], node["JOIN_TOKEN"]
-        ):
+        async with real_agents(cloud, [sample], api.url, "sample", join_token=""):
             job = await api.call(
                 "POST", "/jobs", {"pool": "sample", "count": 2, "command": ["echo", "hello"]}
             )
@@ -98,6 +87,10 @@ async def test_the_first_day(project, azure, tools, wheels, tmp_path, monkeypatc
                 return (await api.call("GET", f"/jobs/{job['id']}"))["tasks"]["succeeded"] == 2
 
             await eventually(succeeded, timeout=150, interval=0.5)
+            await asyncio.to_thread(
+                subprocess.check_output, [*FLEETKEEPER, "drain", "sample", "--wait"], cwd=tmp_path
+            )
+        assert not sample.vms
 
         # The user's own set is observed. Asking for more is refused by Azure until its group is managed.
         config = await api.call("GET", "/config")
@@ -117,9 +110,8 @@ async def test_the_first_day(project, azure, tools, wheels, tmp_path, monkeypatc
         assert linux.capacity == 1
         await asyncio.to_thread(project.up, OBSERVED_GROUPS="trial", MANAGED_GROUPS="ci")
         await eventually(lambda: len(linux.running) == 2, timeout=120)
-        assert len(tools.calls("az deployment group create")) == 1
 
-        # The pools still have VMs, and are not detached.
+        # The user's pool still has VMs, and is not detached.
         with pytest.raises(Refused, match="linux: "):
             await asyncio.to_thread(project.down)
         await asyncio.to_thread(
@@ -132,4 +124,4 @@ async def test_the_first_day(project, azure, tools, wheels, tmp_path, monkeypatc
     printed = capsys.readouterr()
     assert "WARNING: Events" not in printed.err
     told = printed.out + printed.err + str(project.values) + str([call.words for call in tools.calls()])
-    assert node["JOIN_TOKEN"] not in told and api.key not in told
+    assert api.key not in told

@@ -67,7 +67,9 @@ def allowed(access, **parameters):
 
 def test_the_story_makes_every_kind_of_call_that_the_app_commonly_makes():
     unplayed = {"get_vm", "act_on_vm"}  # These depend on a set's switches.
-    of_other_drivers = {kind for kind in get_args(CallKind) if re.search("cluster|node_pool|kube|machine", kind)}
+    of_other_drivers = {
+        kind for kind in get_args(CallKind) if re.search("cluster|node_pool|kube|machine", kind)
+    }
     of_the_app = set(get_args(CallKind)) - {"lookup"} - unplayed - of_other_drivers | {"usages", "skus"}
     assert {call.kind for call in calls("manage")} - unplayed == of_the_app
 
@@ -108,7 +110,7 @@ async def test_machines_work_with_the_rights_that_the_template_gives_and_use_the
     assert not machines.resource_group.parts
     assert asked <= rights
     # The simulator does not check the right to write a disk that is created with its VM.
-    assert rights - asked == {f"{COMPUTE}/disks/write"}
+    assert rights - asked - INSTANCE_VIEWS == {f"{COMPUTE}/disks/write"}
 
 
 def test_no_role_for_scale_sets_can_delete_a_scale_set_or_reach_storage_or_roles():

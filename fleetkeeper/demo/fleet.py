@@ -12,7 +12,7 @@ from fleetkeeper.simulator.cloud import Cloud, ScaleSet, Switches, Timings
 from fleetkeeper.simulator.guests import Guests
 from fleetkeeper.simulator.http_link import HttpLink
 
-_TIMINGS = Timings(
+TIMINGS = Timings(
     boot=2,
     reimage=1,
     upgrade=0.2,
@@ -45,7 +45,7 @@ _POOLS: dict[str, tuple[list[str], dict[str, Any]]] = {
 
 def new_cloud() -> Cloud:
     """Its role has no subscription-wide reads, so a quota can be learned only from a refusal."""
-    cloud = Cloud(switches=Switches(poll_retry_after=1, subscription_reads=False), timings=_TIMINGS)
+    cloud = Cloud(switches=Switches(poll_retry_after=1, subscription_reads=False), timings=TIMINGS)
     cloud.add_set("ci", 4)
     cloud.add_set("warm", 1)
     cloud.add_set("spot", 3, spot=True)

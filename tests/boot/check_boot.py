@@ -13,7 +13,7 @@ from fleetkeeper.client import Client
 from fleetkeeper.simulator.batch.metadata import MetadataService
 from fleetkeeper.simulator.cloud import Cloud
 from tests.boot.github import VERSION, RunnerSite
-from tests.boot.machine import booted
+from tests.boot.machine import FIND_TOKENS, booted
 from tests.support.batch import POOL, finished, served_pool
 from tests.support.github import GitHubRig
 from tests.support.rig import TOKEN
@@ -21,7 +21,6 @@ from tests.support.served import in_process
 from tests.support.shared import ROOT
 from tests.support.waiting import eventually
 
-FIND_TOKENS = "grep -rlsE 'fk[jn]_[A-Za-z0-9_-]{20}' /etc /opt /run /var /proc/[0-9]*/environ || true"
 AGENT_PID = "systemctl show --value --property MainPID fleetkeeper-agent"
 UPGRADE_A_LIBRARY = """
     library=$(realpath /usr/lib/*/libexpat.so.1)

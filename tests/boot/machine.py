@@ -15,6 +15,8 @@ from tests.support.waiting import eventually
 
 CLEAN_ROOT = ROOT / "build" / "clean-root"
 NAMESPACES = ["--mount", "--pid", "--ipc", "--uts", "--cgroup"]
+FIND_TOKENS = "grep -rlsE 'fk[jn]_[A-Za-z0-9_-]{20}' /etc /opt /run /var /proc/[0-9]*/environ || true"
+"""A script that prints each file in which its user can read a token."""
 CLOUD_SETTINGS = """
 datasource_list: [NoCloud]
 network: {config: disabled}

@@ -109,7 +109,7 @@ async def test_a_revoked_machine_stays_out(world):
             await call()
 
 
-@pytest.mark.parametrize("mode", ["manage"])
+@pytest.mark.parametrize("mode", ["manage", "grow"])
 @simulated(settings=SETTINGS)
 async def test_a_job_that_is_root_gets_no_other_job_and_no_other_vms_rights(world, monkeypatch, mode):
     runners, workers = world.add_machines("ci"), world.add_machines("batch")

@@ -5,10 +5,13 @@ it has. A limit is learned from figures where Azure gives them. Otherwise it is 
 halving and raised by doubling. Either way it is only a belief, and is probed while work waits.
 """
 
+from collections import Counter
+from functools import cached_property
+
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fleetkeeper.core.cloud import Usage
+from fleetkeeper.core.cloud import Usage, set_key_of
 
 SPOT = "lowPriorityCores"
 REGIONAL = "cores"
@@ -86,14 +89,36 @@ class Claim(Struct, frozen=True, omit_defaults=True, kw_only=True):
         return 1 if key.endswith(_GUESS_SUFFIX) or key == _ADDRESSES_KEY else self.cpus
 
 
-class QuotaState(Struct, frozen=True, omit_defaults=True):
+class QuotaState(Struct, frozen=True, omit_defaults=True, dict=True):
     quotas: dict[str, Quota] = {}
     claims: dict[str, Claim] = {}
     """Each set's claim, by the set's key."""
     usage_read_at: float = 0
 
     def used(self, key: str) -> int:
-        return self.quotas[key].foreign + sum(claim.used(key) for claim in self.claims.values())
+        return self.quotas[key].foreign + self._claimed[key]
+
+    @cached_property
+    def _claimed(self) -> Counter[str]:
+        """How much of each quota all claims use together."""
+        claimed = Counter[str]()
+        for claim in self.claims.values():
+            if claim.nodes:
+                claimed.update({key: claim.used(key) for key in {*claim.keys, *claim.other_sizes}})
+        return claimed
+
+    @cached_property
+    def _denied(self) -> list[Claim]:
+        return [claim for claim in self.claims.values() if claim.short]
+
+    def without_idle_offerings(self) -> "QuotaState":
+        """Leave out the empty claims of sets that have many offerings, as each pass makes its own anew."""
+        kept = {
+            key: claim
+            for key, claim in self.claims.items()
+            if claim.nodes or claim.short or key == set_key_of(key)
+        }
+        return self if len(kept) == len(self.claims) else replace(self, claims=kept)
 
     def rooms(self, set_key: str) -> dict[str, int]:
         """How many more nodes each known quota allows this set, after pools of higher priority."""
@@ -125,7 +150,7 @@ class QuotaState(Struct, frozen=True, omit_defaults=True):
         Below zero, that many of the set's nodes hold quota which such work waits for.
         """
         own = self.claims[set_key]
-        denied = [each for each in self.claims.values() if each.short and each.pool != own.pool]
+        denied = [each for each in self._denied if each.pool != own.pool]
         servable = [each for each in denied if self._could_hold_a_node(each)]
         rooms = [UNLIMITED]
         for key, quota in self.quotas.items():
@@ -145,7 +170,7 @@ class QuotaState(Struct, frozen=True, omit_defaults=True):
         return self.quotas[min(rooms, key=rooms.__getitem__)] if rooms else None
 
     def _promised_to_higher_priority(self, key: str, claim: Claim) -> int:
-        ahead = (other for other in self.claims.values() if other.priority > claim.priority)
+        ahead = (other for other in self._denied if other.priority > claim.priority)
         return sum(other.short * other.weight(key) for other in ahead)
 
     def _claimed_at(self, key: str, moment: float) -> int:

@@ -29,6 +29,7 @@ async def save_quotas(
     app: App, pool: str, stored: dict[str, Stored[QuotaState]], states: dict[str, QuotaState]
 ) -> None:
     """Store the quotas that changed, all or none, and wake the other pools that now have room."""
+    states = {place: state.without_idle_offerings() for place, state in states.items()}
     changed = {key: state for key, state in states.items() if key not in stored or stored[key].value != state}
     if not changed:
         return

@@ -51,7 +51,7 @@ class Allocator:
 
         self.cheaper = {each: self._open_and_cheaper_than(each) for each in self._offerings}
         """For each offering, those that its nodes should move to and that can be asked now."""
-        targets = {target for each in self._offerings if each.nodes for target in self.cheaper[each]}
+        targets = {target for cheaper in self.cheaper.values() for target in cheaper}
         self.on_trial = [each for each in self._offerings if each in targets and self._failed_lately(each)]
         """Offerings whose work is on costlier ones. One VM tries each, so that no job waits on the answer."""
 
@@ -158,14 +158,17 @@ class Allocator:
         return min(offerings, key=lambda each: (each.at_most + self.asked[each.key], each.rank))
 
     def _open_and_cheaper_than(self, costlier: OfferingPlan) -> list[OfferingPlan]:
+        if not costlier.nodes:
+            return []
+        strategy = self._view.pool.strategy
         return [
-            each
-            for each in self._offerings
-            if is_cheaper(each, costlier, self._view.pool.strategy)
-            and not each.offering.is_withdrawn
-            and not each.scale_set.overdue
-            and self.limits.of_offering(each).nodes > 0
+            each for each in self._offerings if is_cheaper(each, costlier, strategy) and self._is_open(each)
         ]
+
+    def _is_open(self, offering: OfferingPlan) -> bool:
+        if offering.offering.is_withdrawn or offering.scale_set.overdue:
+            return False
+        return self.limits.of_offering(offering).nodes > 0
 
     def _failed_lately(self, offering: OfferingPlan) -> bool:
         """Whether the offering's last launch failed, and no later VM has lasted as long as that took."""

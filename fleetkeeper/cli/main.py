@@ -16,6 +16,7 @@ from fleetkeeper.cli import (
     cost,
     demo,
     doctor,
+    github,
     history,
     init,
     jobs,
@@ -79,6 +80,7 @@ for _panel, _commands in _COMMANDS.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)
 app.command(context_settings=agent.PASS_THROUGH, rich_help_panel="Set it up")(agent.agent)
+app.add_typer(github.app, name="github", rich_help_panel="Set it up")
 app.add_typer(config.app, name="config", rich_help_panel="Set it up")
 app.add_typer(keys.app, name="keys", rich_help_panel="Set it up")
 app.add_typer(models.app, name="models", rich_help_panel="Look")

@@ -72,6 +72,8 @@ def _is_hourly_price_of_a_vm(row: _Row) -> bool:
     """The same size also has rows for Cloud Services, for reservations and for Batch's low priority."""
     if row.type != "Consumption" or not row.product_name.startswith("Virtual Machines"):
         return False
+    if not row.arm_sku_name:
+        return False
     return row.retail_price > 0 and not row.meter_name.endswith("Low Priority")
 
 

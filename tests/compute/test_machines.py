@@ -1,14 +1,16 @@
 """Machines that Fleetkeeper owns, through the whole loop: what is bought, and that nothing is left behind."""
 
 import json
+from contextlib import suppress
 
 import pytest
 
-from fleetkeeper.common.errors import Refused
+from fleetkeeper.common.errors import Refused, StateConflict
 from fleetkeeper.config.machines import Machines
 from fleetkeeper.config.parse import normalised_json, parse_config
 from fleetkeeper.control import machines as use_cases
 from fleetkeeper.control.cost import read as cost_report
+from fleetkeeper.control.operator import removal
 from fleetkeeper.simulator.cloud import FLEETKEEPER, Switches
 from fleetkeeper.simulator.cloud.standalone import Image, MachineSwitches
 from tests.support.world import pool, simulated
@@ -303,3 +305,32 @@ def test_bad_input_is_refused_with_its_cause(settings, message):
     written = {"machines": {}, "demand": {"type": "jobs"}, "max_nodes": 1} | settings
     with pytest.raises(Refused, match=message):
         parse_config(json.dumps({"pools": {"p": written}}))
+
+
+@simulated
+async def test_a_batch_job_needs_no_scale_set_and_outlives_an_eviction(world):
+    machines = world.add_machines("p")
+    batch = world.add_batch("p", machines)
+    await world.configure(p=pool(demand="jobs", machines={"cpus": 4}, max_nodes=2, idle_timeout="1m"))
+    await batch.submit(8, 120)
+    await world.wait_for(lambda: len(batch.runs) == 8, by=300)
+    world.cloud.evict(machines.running[0], notice=False)
+    [job] = await batch.finish(by=1200)
+    assert (job.tasks.succeeded, len(batch.runs)) == (8, 12)
+    await world.run_for(300)
+    assert machines.resource_group.contents() == []
+
+
+@simulated
+async def test_a_drained_pool_can_be_removed_only_once_its_leftovers_have_gone(world):
+    machines, _ = await start(world, nodes=1, switches=MachineSwitches(eviction_leaves="parts"))
+    await world.run_for(200)
+    world.cloud.evict(machines.running[0], notice=False)
+    await removal.drain(world.app, "p")
+    while True:
+        await world.run_for(10)
+        with suppress(StateConflict):
+            await world.configure()
+            break
+        assert world.time < 900
+    assert machines.resource_group.contents() == []

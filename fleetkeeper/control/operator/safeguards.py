@@ -204,6 +204,10 @@ def _left_by_managed_pool(pool: Pool, leaving: _LeavingSets) -> list[str]:
     obstacles = [_WRITING] if leaving.writes else []
     obstacles += _running_work(leaving.nodes)
     obstacles += _count(leaving.nodes, "VM[s] would be left running, outside `cost`")
+    if any(state.spec and state.spec.leftovers.count for state in leaving.states.values()):
+        obstacles.append(
+            "cards, addresses or disks of its VMs have yet to be deleted (try again in 5 minutes)"
+        )
     if pool.has_scheduler:
         obstacles += _count(
             [node for node in leaving.gone_nodes if node.to_forget],

@@ -26,7 +26,7 @@ async def on_signals(app: App, signals: Sequence[Signal]) -> None:
     pools = (await app.fleet.read(_CONFIG_MAX_AGE)).pools
     for signal in signals:
         for name, pool in pools.items():
-            sets = [entry.ref for entry in pool.scale_sets if _may_concern(signal, entry.ref)]
+            sets = [entry.ref for entry in pool.scale_sets if _may_concern(app, signal, entry.ref)]
             if sets:
                 await _on_signal(app, name, sets, signal)
 
@@ -93,5 +93,8 @@ def _is_from_us(app: App, signal: Signal) -> bool:
     return our_id is not None and (signal.caller or "").lower() == our_id.lower()
 
 
-def _may_concern(signal: Signal, ref: SetRef) -> bool:
+def _may_concern(app: App, signal: Signal, ref: SetRef) -> bool:
+    if ref.is_machines and signal.kind == "changed" and _is_from_us(app, signal):
+        # Each of a pool's own machines brings two such events, about calls that the app already follows.
+        return False
     return ref.may_hold(signal.subscription, signal.group, signal.scale_set)

@@ -76,6 +76,8 @@ class App:
     """The empty pools that this process has found at rest, by name."""
     vault_reads: dict[str, tuple[float, str | SourceError]] = field(default_factory=dict, repr=False)
     """For each secret that this process has asked the vault for: when to ask again, and the outcome."""
+    seldom_offerings: dict[str, tuple[float, tuple[str, ...]]] = field(default_factory=dict, repr=False)
+    """For each pool: when this process read the `seldom_offerings` in its memory, and what they were."""
     fleet_size: FleetSize = field(default_factory=FleetSize, repr=False)
 
     def new_id(self) -> str:

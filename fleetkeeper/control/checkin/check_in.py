@@ -11,13 +11,14 @@ from fleetkeeper.control.store.sets import list_intents
 from fleetkeeper.control.store.storage import Stored
 from fleetkeeper.control.store.ticks import fleet_size
 from fleetkeeper.control.wake import wake
-from fleetkeeper.core.node import handshake
+from fleetkeeper.core.node import handshake, seldom_calls
 from fleetkeeper.core.node.handshake import Answer, CheckIn
 from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.plan.closing_history import closing_decisions
-from fleetkeeper.core.sets import DisruptionSlots
+from fleetkeeper.core.sets import DisruptionSlots, PoolState
 
 _CONFIG_MAX_AGE = 1.0
+_MEMORY_MAX_AGE = 20.0
 
 
 async def check_in(app: App, pool_name: str, node_name: str, call: CheckIn) -> Answer:
@@ -45,7 +46,10 @@ async def check_in(app: App, pool_name: str, node_name: str, call: CheckIn) -> A
             return challenge
         node = await _store_report(app, pool_name, pool, stored, call)
         await _wake_pool_if_needed(app, pool_name, pool, stored.value, node)
-        return handshake.answer(node, pool, app.now(), fleet_nodes)
+        seldom_interval = node.seldom_interval
+        if _is_scheduled(app, pool) and seldom_calls.notifier_may_call_seldom(node, call):
+            seldom_interval = seldom_calls.interval(pool)
+        return handshake.answer(node, pool, app.now(), fleet_nodes, seldom_interval)
 
     return await storage.retrying(app.random, answer)
 
@@ -61,7 +65,7 @@ async def _store_report(app: App, pool_name: str, pool: Pool, stored: Stored[Nod
     """Apply the call to the node, and return the node. Its row is written only if the call changed it."""
     old, now = stored.value, app.now()
     writes: list[Write] = []
-    if pool.demand.type in app.schedulers:
+    if _is_scheduled(app, pool):
         # The scheduler says who is busy. The node only passes on Azure's notices.
         node = handshake.with_notices(old, call, now)
     else:
@@ -69,6 +73,9 @@ async def _store_report(app: App, pool_name: str, pool: Pool, stored: Stored[Nod
         node = handshake.hear(old, call, pool, now, app.new_id(), take_slot is not None)
         if take_slot and node.disruption_slot:
             writes.append(take_slot)
+        node = handshake.with_seldom_interval(
+            node, await _seldom_interval(app, pool_name, pool, node, call), now
+        )
         if node.report is not None and node.report is old.report:
             # The call said nothing new, so only its time is stored.
             await heartbeats.record(app, pool_name, node, handshake.heartbeat(pool) / 3)
@@ -78,6 +85,24 @@ async def _store_report(app: App, pool_name: str, pool: Pool, stored: Stored[Nod
         await app.tables.write(*rows.of_pool(pool_name), writes)
         await history.announce(app, decisions)
     return node
+
+
+def _is_scheduled(app: App, pool: Pool) -> bool:
+    return pool.demand.type in app.schedulers
+
+
+async def _seldom_interval(app: App, pool_name: str, pool: Pool, node: Node, call: CheckIn) -> float:
+    """Return the seconds between the calls of a node that may call seldom, and 0 for any other node."""
+    interval = seldom_calls.interval(pool)
+    if not interval or not seldom_calls.worker_may_call_seldom(node, call, pool):
+        return 0
+    read_at, offerings = app.seldom_offerings.get(pool_name, (0, ()))
+    if abs(app.now() - read_at) >= _MEMORY_MAX_AGE:
+        app.seldom_offerings[pool_name] = app.now(), offerings  # Calls that come meanwhile do not read too.
+        memory = await storage.recall(app.tables, *rows.memory(pool_name), PoolState) or PoolState()
+        offerings = memory.seldom_offerings
+        app.seldom_offerings[pool_name] = app.now(), offerings
+    return interval if node.offering_key in offerings else 0
 
 
 async def _free_slot(app: App, pool_name: str, node: Node) -> Write | None:

@@ -32,6 +32,7 @@ from fleetkeeper.control.store import rows, storage
 from fleetkeeper.control.store.lease import Lease, leased
 from fleetkeeper.control.wake import starting_pass, wake
 from fleetkeeper.core.intents import Intent, adds_nodes
+from fleetkeeper.core.node.seldom_calls import seldom_offerings
 from fleetkeeper.core.observe.relisting import next_listing
 from fleetkeeper.core.snapshot import PoolSnapshot
 
@@ -83,7 +84,8 @@ async def _pass(
     # Store the plan before anything is done about it.
     await store.save_slots_and_nodes(decided)
     looks = [decided.wake_at, silence_at, *_next_reads(snapshot, pool, reads, now)]
-    memory = with_alarm(replace(decided.memory, passed_at=now), looks, now)
+    memory = replace(decided.memory, passed_at=now, seldom_offerings=seldom_offerings(snapshot))
+    memory = with_alarm(memory, looks, now)
     summaries, memory = await status_writes(app, name, decided.status, memory)
     memory, timeline_writes = await past.record(app, name, decided.status, memory, loaded.memory.passed_at)
     summaries += timeline_writes

@@ -4,6 +4,7 @@ A node's silence may be Fleetkeeper's own fault, as after an outage of the app. 
 until the app has been able to hear it for the whole of `lost_after`.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -15,7 +16,13 @@ from fleetkeeper.config import Pool
 from fleetkeeper.core.backoff import scope_of
 from fleetkeeper.core.cloud import Failure
 from fleetkeeper.core.demand import Load
-from fleetkeeper.core.node.handshake import heartbeat, only_repeats, with_heartbeat, with_load
+from fleetkeeper.core.node.handshake import (
+    allowed_silence,
+    heartbeat,
+    only_repeats,
+    with_heartbeat,
+    with_load,
+)
 from fleetkeeper.core.node.lifecycle import (
     BootTimedOut,
     CreationEnded,
@@ -38,13 +45,19 @@ MASS_SILENCE = 600.0
 """When a whole pool falls silent, Fleetkeeper blames itself for this much longer than `lost_after`."""
 _GAP = 2 / 3
 """Passes that are further apart than this share of `lost_after` mean that the app had an outage."""
+_NEARLY = 0.9
 _FEWEST_FOR_MASS_SILENCE = 5
 """When at least this many nodes all fall silent at once, the fault is more likely ours than theirs."""
 
 
 def needs_heartbeats(snapshot: PoolSnapshot, pool: Pool, now: float) -> bool:
-    """Whether a node that reports by itself could be overdue."""
-    return pool.reports and not snapshot.scheduled and now - snapshot.memory.all_heard_at >= pool.lost_after
+    """Whether a node that reports by itself could be overdue, now or in a moment.
+
+    Rounds of calls begin together with ticks, so a node often falls overdue just after a tick.
+    """
+    if not pool.reports or snapshot.scheduled:
+        return False
+    return now - snapshot.memory.all_heard_at >= pool.lost_after * _NEARLY
 
 
 def has_been_listening(memory: PoolState, pool: Pool, now: float) -> bool:
@@ -109,9 +122,14 @@ def mark_lost_nodes(
     memory = snapshot.memory
     had_outage = _follows_gap(memory, pool, now) or snapshot.scheduler_unreachable
     silent: list[Node] = []
+    looks: list[float] = []
     if heartbeats_read or snapshot.scheduled:
         listened_at = now if snapshot.scheduled else snapshot.heartbeats_at
         silent = _find_silent(snapshot, pool, expected_up, listened_at, others_silent)
+        first_overdue_at = snapshot.memory.all_heard_at + pool.lost_after
+        if first_overdue_at - now <= pool.lost_after / 2:
+            # A node has missed a call. Without this look, the tick might find it lost much later.
+            looks.append(first_overdue_at)
     if had_outage or snapshot.memory.all_nodes_silent:
         snapshot.memory = replace(snapshot.memory, hearing_since=max(now, memory.hearing_since))
 
@@ -127,10 +145,14 @@ def mark_lost_nodes(
         snapshot.silent = {node.id for node in silent}
         # The next pass must come so soon that the time until then does not itself look like an outage.
         return min(now + pool.lost_after * _GAP * 0.7, grace_ends_at)
+    # After a gap, a node that calls seldom gets until its next call as well.
+    snapshot.silent = {node.id for node in silent if now < grace_ends_at + node.seldom_interval}
+    silent = [node for node in silent if node.id not in snapshot.silent]
     for key in dict.fromkeys(node.set_key for node in (*silent, *late)):
         _declare_lost(snapshot, pool, key, [node for node in silent if node.set_key == key], now)
         _declare_late(snapshot, pool, key, [node for node in late if node.set_key == key], now)
-    return min((deadline for _, deadline in boot_deadlines if deadline > now), default=None)
+    looks += [deadline for _, deadline in boot_deadlines]
+    return min((at for at in looks if at > now), default=None)
 
 
 def _any_lost(nodes: Iterable[Node]) -> bool:
@@ -157,25 +179,30 @@ def _update_health_for_pool(snapshot: PoolSnapshot, pool: Pool) -> list[Node]:
 def _find_silent(
     snapshot: PoolSnapshot, pool: Pool, expected_up: Sequence[Node], now: float, others_silent: bool
 ) -> list[Node]:
-    """Return the nodes not heard for `lost_after`, and note in the pool's memory when nodes were heard."""
+    """Return the nodes that have been silent for too long, and note when the pool's nodes were heard."""
     heard = _last_heard(snapshot, expected_up)
-    silent = [node for node, at in heard if now - at >= pool.lost_after]
+    silent = [node for node, at in heard if now - at >= allowed_silence(node, pool)]
+    missed_a_call = [node for node, at in heard if now - at >= allowed_silence(node, pool) / 2]
     last_heard_at = max((at for _, at in heard), default=0)
     pool_silent_for = now - last_heard_at
     is_mass_silence = (
-        bool(silent) and len(heard) >= _FEWEST_FOR_MASS_SILENCE and pool_silent_for >= pool.lost_after / 2
+        bool(silent)
+        and len(missed_a_call) >= _FEWEST_FOR_MASS_SILENCE
+        and pool_silent_for >= pool.lost_after / 2
     )
-    may_be_our_fault = others_silent or pool_silent_for < pool.lost_after + MASS_SILENCE
+    longest_allowed = max((allowed_silence(node, pool) for node in silent), default=0)
+    may_be_our_fault = others_silent or pool_silent_for < longest_allowed + MASS_SILENCE
     # An action may fail and hand its node back, to be checked like the rest, unless it came from parking.
     may_be_handed_back = (
         node
         for node in snapshot.nodes.values()
         if node.commitment and not node.gone and not node.commitment.parked_since
     )
-    all_heard_at = min((at for _, at in (*heard, *_last_heard(snapshot, may_be_handed_back))), default=now)
+    watched = (*heard, *_last_heard(snapshot, may_be_handed_back))
+    first_overdue_at = min((at + allowed_silence(node, pool) for node, at in watched), default=math.inf)
     snapshot.memory = replace(
         snapshot.memory,
-        all_heard_at=all_heard_at,
+        all_heard_at=min(now, first_overdue_at - pool.lost_after),
         last_heard_at=last_heard_at,
         all_nodes_silent=is_mass_silence and may_be_our_fault,
     )
@@ -199,7 +226,8 @@ def _declare_lost(snapshot: PoolSnapshot, pool: Pool, key: str, nodes: list[Node
         snapshot.nodes[node.id] = apply(as_last_heard, FellSilent())
     # An eviction without notice looks just the same, and a listing tells the two apart.
     snapshot.sets[key] = replace(snapshot.sets[key], relist=True)
-    snapshot.note_change(pool, now, "lost", f"Silent for {format_duration(pool.lost_after)}.", nodes)
+    silence = min(allowed_silence(node, pool) for node in nodes)
+    snapshot.note_change(pool, now, "lost", f"Silent for {format_duration(silence)}.", nodes)
 
 
 def _declare_late(snapshot: PoolSnapshot, pool: Pool, key: str, nodes: list[Node], now: float) -> None:

@@ -1,6 +1,7 @@
 """The monthly bill for Fleetkeeper itself, from executions, calls and log lines counted in the simulator.
 
 The load is one pool that is busy all month with CI jobs of 5 to 15 minutes, whose nodes check in.
+Another load is the pools that `fleetkeeper github connect` writes, with no job to run.
 The host and its meter are those of `simulator.hosting.FLEX`.
 docs/cost.md lists the prices, and what is assumed.
 """
@@ -10,15 +11,22 @@ import logging
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
+from benchmarks import github
+from fleetkeeper.config.runner_pools import SIZES, runner_pool
 from fleetkeeper.control.store import storage
 from fleetkeeper.local.bundle import ROOT
 from fleetkeeper.simulator.clock import now, run_virtual
 from fleetkeeper.simulator.hosting import WARM
 from fleetkeeper.simulator.world import World
+from fleetkeeper.sources.http import Api
 
 MONTH = 730 * 3600
 MEMORY_GB = 2
+
+_COUNTED_FOR = 840
+"""This many seconds hold a whole number of ticks, and of rounds of calls at either pace."""
 
 # US dollars.
 ON_DEMAND_GB_SECOND, FREE_GB_SECONDS = 0.000026, 100_000
@@ -33,10 +41,10 @@ ALERTS = 1.50
 # Assumed, because the simulator has no Functions host.
 BYTES_AROUND_A_LOG_LINE = 1000
 
-CASES = [(0, "1m"), (10, "1m"), (200, "1m"), (2000, "1m"), (2000, "5m")]
-TARGETS = {0: 15, 10: 67 / 2, 200: 190 / 2, 2000: 727 / 2}
-"""Dollars, with the default `lost_after`."""
+TARGETS = {0: 9, 10: 15, 200: 45, 2000: 250}
+"""Dollars, by the number of busy nodes, with default settings."""
 _SET_SIZE = 500
+_REPOSITORIES = 20
 _HOST = json.loads((ROOT / "host.json").read_text(encoding="utf-8"))
 
 
@@ -66,12 +74,12 @@ class _LogMeter(logging.Handler):
         self._usage.log_bytes += len(record.getMessage()) + BYTES_AROUND_A_LOG_LINE
 
 
-async def measure(nodes: int, lost_after: str, seconds: float = 600) -> Usage:
+async def measure(nodes: int, *, spot: bool = False, seconds: float = _COUNTED_FOR) -> Usage:
     async with World() as world:
         sizes = [min(_SET_SIZE, nodes - start) for start in range(0, nodes, _SET_SIZE)] or [0]
-        sets = [world.add_set(f"linux-{number}", size) for number, size in enumerate(sizes)]
+        sets = [world.add_set(f"linux-{number}", size, spot=spot) for number, size in enumerate(sizes)]
         ci = world.add_ci("linux", *sets)
-        pool = {"mode": "manage", "demand": {"type": "push"}, "busy": "check-in", "lost_after": lost_after}
+        pool = {"mode": "manage", "demand": {"type": "push"}, "busy": "check-in"}
         await world.configure(
             linux=pool | {"scale_sets": [each.id for each in sets], "max_nodes": nodes or 1}
         )
@@ -81,6 +89,28 @@ async def measure(nodes: int, lost_after: str, seconds: float = 600) -> Usage:
         if len(ci.running) < 0.9 * nodes or world.host.errors:
             raise RuntimeError(f"the pool was not working: {len(ci.running)} jobs ran, {world.host.errors}")
         return usage
+
+
+async def measure_idle_github(pools: int) -> Usage:
+    """Every repository was pushed to that day, so each is polled for jobs whose webhook was lost."""
+    organization = github.Organization(github.WORKLOADS[0])
+    for name in organization.names[_REPOSITORIES:]:
+        del organization.github.repositories[name]
+    played = organization.config.pools[github.POOLS[0]].demand
+    login = played.model_dump(include={"address", "owner", "app", "webhook_secret"})
+    with patch.object(Api, "_exchange", organization.exchange):
+        async with World(settings=dict(organization.app.settings)) as world:
+            for size in SIZES[:pools]:
+                world.add_machines(size.label)
+            await world.configure(
+                None, **{size.label: runner_pool(size, 10, login) for size in SIZES[:pools]}
+            )
+            await world.run_for(450)
+            usage = await _count(world, _COUNTED_FOR)
+            troubles = [why.text for pool in (await world.status()).pools.values() for why in pool.why]
+            if troubles or world.host.errors:
+                raise RuntimeError(f"the pools were not at ease: {troubles}, {world.host.errors}")
+            return usage
 
 
 async def _count(world: World, seconds: float) -> Usage:
@@ -163,18 +193,24 @@ def _column(nodes: int, usage: Usage) -> dict[str, str]:
     }
 
 
+def _print_table(heading: str, columns: dict[str, dict[str, str]]) -> None:
+    print(f"| {heading} | {' | '.join(columns)} |")
+    print("|---" + "|--:" * len(columns) + "|")
+    for row in next(iter(columns.values())):
+        print(f"| {row} | {' | '.join(column[row] for column in columns.values())} |")
+    print()
+
+
 def main() -> None:
-    """Print a Markdown table, and the verdict on each target."""
-    usages = {case: run_virtual(measure(*case)) for case in CASES}
-    columns = [_column(nodes, usage) for (nodes, _), usage in usages.items()]
-    print(
-        f"| Nodes, `lost_after` | {' | '.join(f'{nodes:,}, {lost_after}' for nodes, lost_after in CASES)} |"
-    )
-    print("|---" + "|--:" * len(CASES) + "|")
-    for name in columns[0]:
-        print(f"| {name} | {' | '.join(column[name] for column in columns)} |")
+    """Print Markdown tables, and the verdict on each target."""
+    usages = {nodes: run_virtual(measure(nodes)) for nodes in TARGETS}
+    columns = {f"{nodes:,}": _column(nodes, usage) for nodes, usage in usages.items()}
+    columns["200, spot"] = _column(200, run_virtual(measure(200, spot=True)))
+    _print_table("Busy nodes", columns)
+    idle = {str(pools): _column(0, run_virtual(measure_idle_github(pools))) for pools in (1, len(SIZES))}
+    _print_table("Idle GitHub pools", idle)
     for nodes, most in TARGETS.items():
-        met = sum(bill(usages[nodes, "1m"]).values()) <= most
+        met = sum(bill(usages[nodes]).values()) <= most
         print(f"At {nodes:,} nodes, the target of ${most:,.2f} is {'met' if met else 'missed'}.")
 
 

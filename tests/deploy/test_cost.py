@@ -28,7 +28,8 @@ def test_the_model_prices_what_the_template_deploys():
     assert scale["instanceMemoryMB"] == cost.MEMORY_GB * 1024
 
 
-def test_a_longer_lost_after_means_fewer_check_ins():
-    often, seldom = (run_virtual(cost.measure(5, lost_after, seconds=300)) for lost_after in ("1m", "5m"))
-    assert often.executions["check_in"] > 2 * seldom.executions["check_in"] > 0
-    assert often.calls["tables"] > often.executions.total() and often.log_bytes
+@pytest.mark.parametrize("nodes", [0, 10])
+def test_a_small_fleet_meets_its_target(nodes):
+    usage = run_virtual(cost.measure(nodes))
+    assert usage.calls["tables"] > usage.executions.total() and usage.log_bytes
+    assert sum(cost.bill(usage).values()) <= cost.TARGETS[nodes]

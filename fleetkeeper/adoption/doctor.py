@@ -7,13 +7,16 @@ from msgspec import Struct
 
 from fleetkeeper.adoption import findings, node_pools
 from fleetkeeper.adoption.findings import Finding
+from fleetkeeper.adoption.market import read_market
 from fleetkeeper.adoption.name_clashes import name_clashes
 from fleetkeeper.adoption.survey import Survey, Surveyor
 from fleetkeeper.compute.scale_set.terminal import TerminalCompute
 from fleetkeeper.config import Pool
+from fleetkeeper.config.machines import Machines
 from fleetkeeper.config.set_ids import SetRef
-from fleetkeeper.control.ports import SourceError
+from fleetkeeper.control.ports import AzureError, SourceError
 from fleetkeeper.core.cloud import Failure, Usage
+from fleetkeeper.core.size_choice import NoSizeFits
 from fleetkeeper.core.status import ModelRange
 from fleetkeeper.sources.probe import AppOnly, probe
 from fleetkeeper.sources.secrets import MissingSetting
@@ -43,6 +46,8 @@ class SetReport(Struct, frozen=True, kw_only=True):
 
 
 class SourceReport(Struct, frozen=True):
+    """What one pool's source of demand, or of machines, had to say."""
+
     pool: str
     answer: str | None
     findings: list[Finding]
@@ -54,6 +59,7 @@ class Report(Struct, frozen=True):
     scale_sets: list[SetReport]
     sources: list[SourceReport]
     advice: tuple[Finding, ...]
+    machines: list[SourceReport] = []
 
 
 async def diagnose(
@@ -67,12 +73,14 @@ async def diagnose(
     ]
     probed = await asyncio.gather(*(_source_report(name, pool, settings) for name, pool in pools.items()))
     sources = [report for report in probed if report.answer or report.findings]
-    found = [f for report in sets for f in report.findings] + [
-        f for report in sources for f in report.findings
+    machines = [
+        await _machines_report(azure, name, pool.machines) for name, pool in pools.items() if pool.machines
     ]
+    found = [f for report in sets for f in report.findings]
+    found += [f for report in (*sources, *machines) for f in report.findings]
     advice: tuple[Finding, ...] = findings.TERRAFORM if not all(ref.cluster for ref in refs) else ()
     advice += (node_pools.TERRAFORM,) if any(ref.cluster for ref in refs) else ()
-    return Report(all(f.severity != "problem" for f in found), sets, sources, advice)
+    return Report(all(f.severity != "problem" for f in found), sets, sources, advice, machines)
 
 
 def _set_report(ref: SetRef, survey: Survey | Failure, pool: Pool | None, read: list[Survey]) -> SetReport:
@@ -105,6 +113,31 @@ def _eviction_policy(survey: Survey) -> str:
     if survey.cluster:
         return survey.cluster.node_pool(survey.ref).scale_set_eviction_policy or "Delete"
     return survey.spec.profile.get("evictionPolicy", "Deallocate")
+
+
+async def _machines_report(azure: TerminalCompute, name: str, machines: Machines) -> SourceReport:
+    def finding(severity: findings.Severity, check: str, text: str, fix: str) -> SourceReport:
+        return SourceReport(name, None, [Finding(severity, check, text, fix)])
+
+    if not (machines.resource_group and machines.subnet):
+        text = "No deployment with a group and a network for machines was found, so no size was checked."
+        return finding(
+            "note", "machines_unchecked", text, "Run `azd up`, and then this command in its folder."
+        )
+    try:
+        market = await read_market(azure, machines)
+        choices = market.choices(machines)
+    except AzureError as error:
+        return SourceReport(name, None, [findings.unreadable("the subnet, sizes or quotas", error.failure)])
+    except NoSizeFits as problem:
+        return finding("problem", "machines_size", "No size fits the pool.", str(problem))
+    room = market.room_for(choices)
+    if room.total == 0 and room.tightest:
+        fix = f"Ask Azure to raise the quota {room.tightest.name} in {market.region}."
+        return finding("problem", "machines_quota", "The quotas leave room for no VM.", fix)
+    sizes = findings.first_few(list(dict.fromkeys(choice.size for choice in choices)))
+    count = "" if room.total is None else f" The quotas leave room for {room.total:,} more at once."
+    return SourceReport(name, f"In {market.region}, its VMs can be {sizes}.{count}", [])
 
 
 async def _source_report(name: str, pool: Pool, settings: Mapping[str, str]) -> SourceReport:

@@ -1,13 +1,11 @@
 """A scratch scale set on loan to the self-test: changing it, waiting for it, and handing it back empty."""
 
-import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable
 from typing import Any, NamedTuple
 
-from fleetkeeper.adoption.findings import explain
+from fleetkeeper.adoption.steps import Unexpected
 from fleetkeeper.adoption.survey import Survey, first_sight
-from fleetkeeper.common.durations import format_duration
+from fleetkeeper.adoption.waiting import Pace, Waiting
 from fleetkeeper.common.errors import Refused
 from fleetkeeper.compute.scale_set.terminal import TerminalCompute
 from fleetkeeper.control.ports import AzureError
@@ -18,21 +16,6 @@ MOST_VMS = 2
 TAG = "fleetkeeper-selftest"
 
 _BOOT_DIAGNOSTICS = "diagnosticsProfile.bootDiagnostics.enabled"
-_POLLS_TO_SETTLE = 4
-
-
-class Pace(NamedTuple):
-    poll: float = 10
-    timeout: float = 1200
-    """For each wait. Deleting a VM that is still being created has taken over nine minutes."""
-
-
-class Unexpected(Exception):
-    """Azure did not do what Fleetkeeper counts on."""
-
-
-class Skipped(Exception):
-    """A step does not apply to this set."""
 
 
 class Sight(NamedTuple):
@@ -68,10 +51,10 @@ def check_is_scratch(survey: Survey) -> None:
         )
 
 
-class Scratch:
+class Scratch(Waiting[Sight]):
     def __init__(self, azure: TerminalCompute, survey: Survey, pace: Pace) -> None:
-        self.azure, self.writer, self.survey, self.ref = azure, azure.writer(), survey, survey.ref
-        self.pace = pace
+        super().__init__(azure, survey.ref.subscription, pace)
+        self.writer, self.survey, self.ref = azure.writer(), survey, survey.ref
         self.seen: dict[str, bool | str] = {}
         """What the steps have found out, under the names of the simulator's switches."""
         self._diagnostics_on = survey.spec.profile.get(_BOOT_DIAGNOSTICS) == "true"
@@ -86,35 +69,6 @@ class Scratch:
         if _is_shared(sight):
             raise Unexpected(f"Something else has grown the set to {sight.spec.capacity}.")
         return sight
-
-    async def until(self, what: str, holds: Callable[[Sight], object]) -> Sight:
-        async with self._in_time(what):
-            while not holds(sight := await self.look()):
-                await asyncio.sleep(self.pace.poll)
-        return sight
-
-    async def settled(self) -> Sight:
-        """Reads lag, so that something has not happened can be told only after a while."""
-        await asyncio.sleep(_POLLS_TO_SETTLE * self.pace.poll)
-        return await self.look()
-
-    async def ended(self, progress: Progress) -> Progress:
-        url = progress.url
-        async with self._in_time("the operation to end"):
-            while url and progress.state == "running":
-                await asyncio.sleep(max(self.pace.poll, progress.retry_after or 0))
-                progress = await self.azure.operation(self.ref.subscription, url)
-        return progress
-
-    async def complete(self, write: Awaitable[Progress]) -> None:
-        if failure := (await self.ended(await write)).failure:
-            raise AzureError(failure)
-
-    async def timed(self, write: Awaitable[Progress]) -> float:
-        """Complete a write, and return the seconds that it took, to within one poll."""
-        began = asyncio.get_running_loop().time()
-        await self.complete(write)
-        return asyncio.get_running_loop().time() - began
 
     async def grow(self, spec: ScaleSet) -> Progress:
         was_grown, self._grown = self._grown, True
@@ -157,17 +111,6 @@ class Scratch:
         if problems:
             raise Unexpected(" ".join(problems))
 
-    async def _insist(self, step: Callable[[], Awaitable[None]]) -> None:
-        """Outlast an operation that is still under way, and any passing fault."""
-        async with self._in_time("Azure to take the clean-up"):
-            while True:
-                try:
-                    return await step()
-                except AzureError as error:
-                    if error.failure.kind in ("auth", "config"):
-                        raise Unexpected(explain(error.failure)) from None
-                await asyncio.sleep(self.pace.poll)
-
     async def _empty(self) -> None:
         sight = await self._read()
         if _is_shared(sight):
@@ -191,14 +134,6 @@ class Scratch:
         if not _is_shared(sight):
             self._ours = set(sight.nodes)
         return sight
-
-    @asynccontextmanager
-    async def _in_time(self, what: str) -> AsyncIterator[None]:
-        try:
-            async with asyncio.timeout(self.pace.timeout):
-                yield
-        except TimeoutError:
-            raise Unexpected(f"Waited {format_duration(self.pace.timeout)} in vain for {what}.") from None
 
 
 def _is_shared(sight: Sight) -> bool:

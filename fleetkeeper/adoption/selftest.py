@@ -6,16 +6,11 @@ the simulator's switches. Fleetkeeper is built to work under every setting of th
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from typing import Literal
 
-from msgspec import Struct
-
-from fleetkeeper.adoption.findings import explain
-from fleetkeeper.adoption.scratch import MOST_VMS, TAG, Scratch, Skipped, Unexpected, unless_conflict
+from fleetkeeper.adoption.scratch import MOST_VMS, TAG, Scratch, unless_conflict
 from fleetkeeper.adoption.selftest_parking import Parking
+from fleetkeeper.adoption.steps import Result, Skipped, Unexpected, run_steps
 from fleetkeeper.adoption.survey import Survey
-from fleetkeeper.compute.scale_set.ledger import REIMAGE_REFUSED
 from fleetkeeper.compute.scale_set.writer import not_for_flexible
 from fleetkeeper.control.ports import AzureError
 from fleetkeeper.core.node.states import Node
@@ -47,27 +42,6 @@ _STEADY_REFILL = 5
 """Seconds in which a set's bucket of reads gains a token, if it refills steadily."""
 
 
-class Step(Struct, frozen=True):
-    name: str
-    outcome: Literal["passed", "failed", "skipped"]
-    detail: str = ""
-
-
-class Switch(Struct, frozen=True):
-    name: str
-    simulator: bool | str
-    azure: bool | str | None
-    """None if this run could not tell."""
-    matches: bool | None
-
-
-class Result(Struct, frozen=True):
-    ok: bool
-    cleaned_up: bool
-    steps: list[Step]
-    switches: list[Switch]
-
-
 def plan(survey: Survey) -> list[str]:
     """What the test will do, for the user to agree to."""
     spec = survey.spec
@@ -85,66 +59,39 @@ class SelfTest:
     def __init__(self, scratch: Scratch, tell: Callable[[str], None]) -> None:
         self._scratch, self._tell = scratch, tell
         self._ref, self._writer, self._flexible = scratch.ref, scratch.writer, scratch.survey.spec.flexible
-        self._steps: list[Step] = []
         self._seen = scratch.seen
         self._victim = self._keeper = ""
         """Instance ids: the VM that is removed, and the one that stays."""
 
     async def run(self) -> Result:
-        """Being cancelled ends the steps, but neither the clean-up nor the result."""
         self._note_rights()
         parking = Parking(self._scratch)
-        try:
-            for name, step in (
-                ("watch a rate limit refill", self._watch_refill),
-                ("list the standby pool's VMs", self._list_standby),
-                (f"grow from zero to {MOST_VMS}", self._grow),
-                ("a resize with an old ETag is refused", self._resize_with_old_etag),
-                ("a new model turns VMs stale", self._change_model),
-                ("reimage alone", self._reimage_alone),
-                ("upgrade and reimage make a VM current", self._refresh),
-                ("change a tag", self._change_tag),
-                ("deallocate a VM", parking.deallocate),
-                ("start it", parking.start),
-                ("start one VM while another is deallocated", parking.start_during_deallocation),
-                ("reimage a deallocated VM", parking.reimage),
-                ("a Flexible VM's protection can be read", self._protect),
-                ("deleting a VM lowers the capacity", self._delete),
-                ("act on a VM that has gone", self._name_gone_vm),
-                ("replace it, during another write", self._replace),
-                ("an eviction shows in the listing", self._evict),
-            ):
-                if not await self._attempt(name, step):
-                    break
-        except asyncio.CancelledError:
-            self._steps.append(Step(name, "failed", "Interrupted."))
-        finally:
-            cleaning = asyncio.create_task(self._attempt("clean up", self._scratch.hand_back))
-            while not cleaning.done():
-                with suppress(asyncio.CancelledError):
-                    await asyncio.shield(cleaning)
-        switches = [
-            Switch(name, default, seen := self._seen.get(name), None if seen is None else seen == default)
-            for name, default in SIMULATOR_DEFAULTS.items()
-        ]
-        return Result(
-            all(s.outcome != "failed" for s in self._steps), cleaning.result(), self._steps, switches
+        actions = (
+            ("watch a rate limit refill", self._watch_refill),
+            ("list the standby pool's VMs", self._list_standby),
+            (f"grow from zero to {MOST_VMS}", self._grow),
+            ("a resize with an old ETag is refused", self._resize_with_old_etag),
+            ("a new model turns VMs stale", self._change_model),
+            ("reimage alone", self._reimage_alone),
+            ("upgrade and reimage make a VM current", self._refresh),
+            ("change a tag", self._change_tag),
+            ("deallocate a VM", parking.deallocate),
+            ("start it", parking.start),
+            ("start one VM while another is deallocated", parking.start_during_deallocation),
+            ("reimage a deallocated VM", parking.reimage),
+            ("a Flexible VM's protection can be read", self._protect),
+            ("deleting a VM lowers the capacity", self._delete),
+            ("act on a VM that has gone", self._name_gone_vm),
+            ("replace it, during another write", self._replace),
+            ("an eviction shows in the listing", self._evict),
         )
-
-    async def _attempt(self, name: str, step: Callable[[], Awaitable[str | None]]) -> bool:
-        self._tell(name)
-        try:
-            done = Step(name, "passed", await step() or "")
-        except Skipped as reason:
-            done = Step(name, "skipped", str(reason))
-        except Unexpected as error:
-            done = Step(name, "failed", str(error))
-        except AzureError as error:
-            done = Step(name, "failed", f"{error.failure.kind}: {explain(error.failure)}")
-            if error.failure.code == REIMAGE_REFUSED:
-                done = Step(name, "skipped", "Azure does not reimage this set's VMs, so they get replaced.")
-        self._steps.append(done)
-        return done.outcome != "failed"
+        return await run_steps(
+            actions,
+            clean_up=self._scratch.hand_back,
+            tell=self._tell,
+            defaults=SIMULATOR_DEFAULTS,
+            seen=self._seen,
+        )
 
     def _note_rights(self) -> None:
         gap = self._scratch.survey.gaps.get("quotas")

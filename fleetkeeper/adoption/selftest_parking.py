@@ -1,6 +1,7 @@
 """The self-test's steps that deallocate and start VMs. They begin and end with both VMs running."""
 
-from fleetkeeper.adoption.scratch import MOST_VMS, Scratch, Sight, Skipped, unless_conflict
+from fleetkeeper.adoption.scratch import MOST_VMS, Scratch, Sight, unless_conflict
+from fleetkeeper.adoption.steps import Skipped
 from fleetkeeper.control.ports import AzureError
 
 

@@ -57,6 +57,29 @@ _OTHERS_SIZE = """\
     # {reason}, so Fleetkeeper leaves the size alone.
     demand: {{type: external}}"""
 
+NO_SCALE_SET_NEEDED = (
+    "You need none: a pool with `machines` has Fleetkeeper create its own VMs. "
+    "For GitHub Actions, run `azd up` and then `fleetkeeper github connect OWNER`."
+)
+
+MACHINES_STARTER = """\
+# Written by `fleetkeeper init`, which found no scale set. This pool has Fleetkeeper create its own VMs.
+# It has none, and costs nothing, until you submit a job.
+#
+#   azd up                                 deploy the app, with a group and a network for machines
+#   fleetkeeper doctor fleet.yaml          which VMs your quotas allow
+#   fleetkeeper config apply fleet.yaml    put it in force
+#
+# For GitHub Actions, `fleetkeeper github connect OWNER` writes the pools for you.
+version: 1
+pools:
+  batch:
+    mode: manage
+    machines: {cpus: 2}  # Fleetkeeper picks the size, and prefers spot.
+    demand: {type: jobs}
+    max_nodes: 4
+"""
+
 
 def starter_config(surveys: Sequence[Survey]) -> str:
     """Raises `Refused` if the sets do not fit one configuration."""

@@ -30,6 +30,10 @@ class Unreadable(Exception):
         super().__init__(f"Cannot read {what}: {explain(failure)} {remedy(failure)}")
 
 
+class EmptyGroup(NotFound):
+    """The resource group exists, and has nothing to adopt."""
+
+
 class Target(NamedTuple):
     subscription: str
     group: str
@@ -72,7 +76,7 @@ async def _sets_of(azure: AzureCompute, target: Target) -> list[SetRef]:
         return [ref for ref in node_pools if ref.cluster.lower() == target.name.lower()] or [target.ref]
     found = [*await _scale_sets(azure, target), *node_pools]
     if not found:
-        raise NotFound(f"The {_where(target)} has no scale set or user node pool that this login can see.")
+        raise EmptyGroup(f"The {_where(target)} has no scale set or user node pool that this login can see.")
     return found
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from fleetkeeper.cli.azd import ask
+from fleetkeeper.cli.azd import ask, deployment
 from fleetkeeper.cli.errors import Failed
 from fleetkeeper.common.errors import Refused
 
@@ -29,6 +29,14 @@ def read_targets(texts: Sequence[str], subscription: str | None) -> list["Target
 
     default = cache(lambda: subscription or _current_subscription())
     return [parse_target(text, default) for text in texts]
+
+
+def machine_defaults() -> tuple[str | None, str | None]:
+    """Return the group and the subnet for machines, from this shell or else from the azd environment here."""
+    from fleetkeeper import settings
+
+    in_shell = settings.machine_defaults(os.environ)
+    return in_shell if all(in_shell) else settings.machine_defaults(deployment() or os.environ)
 
 
 def with_azure(work: Callable[["TerminalCompute"], Awaitable[T]]) -> T:

@@ -23,3 +23,12 @@ def cloud(request, tmp_path, monkeypatch, tools):
     with threaded_cloud(cloud) as url:
         monkeypatch.setenv("FLEETKEEPER_ARM_ENDPOINT", url)
         yield cloud
+
+
+@pytest.fixture
+def machines(cloud, monkeypatch):
+    """A group and a network for machines, which commands will take as the deployment's."""
+    pool = cloud.standalone.add_pool("any")
+    monkeypatch.setenv("FLEETKEEPER_MACHINES_GROUP", pool.group_id)
+    monkeypatch.setenv("FLEETKEEPER_MACHINES_SUBNET", pool.subnet_id)
+    return pool

@@ -75,7 +75,7 @@ def test_a_set_can_be_named_in_several_ways_and_counts_once(cloud, tools):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["nothing-here"], "has no scale set"),
+        (["ci", "nothing-here"], "has no scale set"),
         (["ci/absent"], "There is no scale set"),
         (["a b"], "names no resource group"),
         ([".."], "names no resource group"),

@@ -8,9 +8,10 @@ from dataclasses import fields
 
 import pytest
 
-from fleetkeeper.adoption.scratch import MOST_VMS, Pace, Scratch
+from fleetkeeper.adoption.scratch import MOST_VMS, Scratch
 from fleetkeeper.adoption.selftest import SIMULATOR_DEFAULTS, SelfTest
 from fleetkeeper.adoption.survey import Surveyor
+from fleetkeeper.adoption.waiting import Pace
 from fleetkeeper.compute.scale_set.terminal import TerminalCompute, WaitingGate
 from fleetkeeper.config.set_ids import parse_set_id
 from fleetkeeper.simulator.clock import later, run_virtual

@@ -31,42 +31,58 @@ class _Attachment(Wire):
     provisioning_state: str | None = None
 
 
-class _Part(Wire):
+class _ListedPart(Wire):
     name: str
     tags: dict[str, str] | None = None
     managed_by: str | None = None
     properties: _Attachment = msgspec.field(default_factory=_Attachment)
 
 
+class Part(NamedTuple):
+    name: str
+    url: str
+    tags: dict[str, str]
+    is_free: bool
+    """Nothing is attached to the part, and Azure is not already deleting it."""
+
+
 class Leftover(NamedTuple):
     url: str
     can_go_now: bool
-    """The part is old enough, nothing is attached to it, and Azure is not already deleting it."""
+    """The part is free and old enough."""
+
+
+async def list_parts(arm: Arm, ref: SetRef) -> list[Part]:
+    """Return every card, address and disk of the resource group, whoever made it."""
+
+    async def of_kind(kind: str) -> list[Part]:
+        path, version = f"{ref.group_id}/providers/{kind}", _API_VERSIONS[kind]
+        parts = await arm.get_all(ref.subscription, "lookup", arm_url(path, version), _parse)
+        return [
+            Part(part.name, arm_url(f"{path}/{part.name}", version), part.tags or {}, _is_free(part))
+            for part in parts
+        ]
+
+    return [part for found in await together(map(of_kind, _API_VERSIONS)) for part in found]
 
 
 async def find_leftovers(
     arm: Arm, ref: SetRef, owner: Owner, vm_names: Collection[str], now: float
 ) -> list[Leftover]:
     """Return the owner's parts that belong to none of these VMs."""
-
-    async def of_kind(kind: str) -> list[Leftover]:
-        path, version = f"{ref.group_id}/providers/{kind}", _API_VERSIONS[kind]
-        parts = await arm.get_all(ref.subscription, "lookup", arm_url(path, version), _parse)
-        return [
-            Leftover(arm_url(f"{path}/{part.name}", version), _is_free(part) and _has_settled(part.tags, now))
-            for part in parts
-            if part.tags and owner.owns(part.tags) and part.tags[VM_TAG] not in vm_names
-        ]
-
-    return [leftover for found in await together(map(of_kind, _API_VERSIONS)) for leftover in found]
+    return [
+        Leftover(part.url, part.is_free and _has_settled(part.tags, now))
+        for part in await list_parts(arm, ref)
+        if owner.owns(part.tags) and part.tags[VM_TAG] not in vm_names
+    ]
 
 
-def _parse(body: bytes) -> Page[_Part]:
-    page = msgspec.json.decode(body, type=Listing[_Part])
+def _parse(body: bytes) -> Page[_ListedPart]:
+    page = msgspec.json.decode(body, type=Listing[_ListedPart])
     return page.value, page.next_link
 
 
-def _is_free(part: _Part) -> bool:
+def _is_free(part: _ListedPart) -> bool:
     if part.managed_by or part.properties.virtual_machine or part.properties.ip_configuration:
         return False
     return part.properties.provisioning_state != "Deleting"

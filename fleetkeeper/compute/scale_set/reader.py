@@ -16,7 +16,7 @@ from fleetkeeper.compute.arm.client import Arm, Transport, asked_wait, no_answer
 from fleetkeeper.compute.scale_set import bodies
 from fleetkeeper.compute.scale_set import vms as compute_vms
 from fleetkeeper.compute.scale_set.skus import parse_skus
-from fleetkeeper.compute.scale_set.urls import PROVIDER, SKUS_API_VERSION, flexible_listing, group_id
+from fleetkeeper.compute.scale_set.urls import PROVIDER, flexible_listing, group_id, skus_url
 from fleetkeeper.compute.scale_set.urls import arm_url as arm_url
 from fleetkeeper.compute.scale_set.writer import LINK_SEPARATOR, Writer, not_for_flexible
 from fleetkeeper.config.set_ids import SetRef
@@ -157,9 +157,7 @@ class AzureCompute:
         return usages
 
     async def skus(self, subscription: str, region: str) -> list[Sku]:
-        path = f"/subscriptions/{subscription}/{PROVIDER}/skus"
-        url = arm_url(path, SKUS_API_VERSION, filter=f"location eq '{region}'")
-        return await self.arm.get_all(subscription, "lookup", url, parse_skus)
+        return await self.arm.get_all(subscription, "lookup", skus_url(subscription, region), parse_skus)
 
     async def subnet(self, subnet_id: str) -> Subnet:
         return await network.read_subnet(self.arm, subnet_id)

@@ -1,5 +1,7 @@
 """Reads the SKU API's replies: what each size has, and whether the subscription may use it."""
 
+from typing import NamedTuple
+
 import msgspec
 
 from fleetkeeper.compute.scale_set.bodies import Listing, Wire
@@ -22,7 +24,7 @@ class _Restriction(Wire):
     type: str | None = None
 
 
-class _ResourceSku(Wire):
+class ResourceSku(Wire):
     resource_type: str | None = None
     name: str | None = None
     family: str | None = None
@@ -31,12 +33,27 @@ class _ResourceSku(Wire):
 
 
 def parse_skus(body: bytes) -> tuple[list[Sku], str | None]:
-    page = msgspec.json.decode(body, type=Listing[_ResourceSku])
+    page = msgspec.json.decode(body, type=Listing[ResourceSku])
     rows = [row for row in page.value if row.name and (row.resource_type or "").lower() == "virtualmachines"]
     return [_sku(row) for row in rows], page.next_link
 
 
-def _sku(row: _ResourceSku) -> Sku:
+class DoubtfulSizes(NamedTuple):
+    """The names of sizes that Fleetkeeper uses, though no source says that Azure lets it."""
+
+    nvme_only: set[str]
+    restricted_by_zone: set[str]
+
+    @classmethod
+    def among(cls, rows: list[ResourceSku]) -> "DoubtfulSizes":
+        nvme_only = _Capability("DiskControllerTypes", "NVMe")
+        return cls(
+            {row.name or "" for row in rows if nvme_only in (row.capabilities or ())},
+            {row.name or "" for row in rows if _Restriction("Zone") in (row.restrictions or ())},
+        )
+
+
+def _sku(row: ResourceSku) -> Sku:
     has = {capability.name or "": capability.value or "" for capability in row.capabilities or ()}
     # `vCPUs` is what a quota is charged, even for a constrained size that offers fewer.
     size = Size(

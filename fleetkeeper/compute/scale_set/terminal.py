@@ -28,7 +28,8 @@ from fleetkeeper.compute.scale_set.settings import (
     page_of,
     parse_policies,
 )
-from fleetkeeper.compute.scale_set.urls import arm_url, flexible_listing, group_id, plain_vms
+from fleetkeeper.compute.scale_set.skus import DoubtfulSizes, ResourceSku
+from fleetkeeper.compute.scale_set.urls import arm_url, flexible_listing, group_id, plain_vms, skus_url
 from fleetkeeper.compute.scale_set.writer import started
 from fleetkeeper.config.set_ids import SetRef
 from fleetkeeper.control.ports import AzureError, CallKind
@@ -139,6 +140,10 @@ class TerminalCompute(AzureCompute):
         path = f"/subscriptions/{subscription}/providers/Microsoft.Features/providers/{namespace}/features"
         response = await self.arm.get(subscription, "lookup", arm_url(f"{path}/{feature}", "2021-07-01"))
         return parsed(msgspec.json.Decoder(Feature).decode, response).registered
+
+    async def doubtful_sizes(self, subscription: str, region: str) -> DoubtfulSizes:
+        url = skus_url(subscription, region)
+        return DoubtfulSizes.among(await self.arm.get_all(subscription, "lookup", url, page_of(ResourceSku)))
 
     async def reads_left(self, ref: SetRef) -> int | None:
         """Read the set, and say how many more such reads its own bucket holds, if Azure tells."""

@@ -30,3 +30,8 @@ def plain_vms(ref: SetRef) -> str:
 
 def flexible_listing(ref: SetRef) -> str:
     return arm_url(plain_vms(ref), filter=f"'virtualMachineScaleSet/id' eq '{ref.id}'", expand="instanceView")
+
+
+def skus_url(subscription: str, region: str) -> str:
+    path = f"/subscriptions/{subscription}/{PROVIDER}/skus"
+    return arm_url(path, SKUS_API_VERSION, filter=f"location eq '{region}'")

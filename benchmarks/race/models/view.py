@@ -24,6 +24,9 @@ class _Bell(Watcher):
         self.rung = asyncio.Event()
         self.noticed_at: dict[Vm, float] = {}
 
+    async def join(self, pool: str, vm_id: str, join_token: str, proposed: str) -> None:
+        raise Unreachable("A model has no agents.")
+
     async def check_in(self, pool: str, node: str, call: CheckIn) -> Answer:
         raise Unreachable("A model takes no check-ins.")
 

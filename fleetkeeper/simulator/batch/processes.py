@@ -15,6 +15,7 @@ from fleetkeeper.agent.archive import archive
 from fleetkeeper.agent.options import JOIN_TOKEN
 from fleetkeeper.agent.processes import Family
 from fleetkeeper.simulator.batch.metadata import MetadataService
+from fleetkeeper.simulator.boot_settings import own_join_token
 from fleetkeeper.simulator.clock import now
 from fleetkeeper.simulator.cloud import Cloud, ScaleSet, Vm, Watcher
 from fleetkeeper.simulator.cloud.wire import StopCause
@@ -65,10 +66,11 @@ class AgentProcesses(Watcher):
             str(self._zipapp),
             self._boots.setdefault(vm, str(uuid.uuid4())),
         ]
+        join_token = own_join_token(vm) or self._join_token
         with (disk / "log").open("ab") as log:
             self.processes[vm] = subprocess.Popen(
                 [*launcher, "--imds", imds, "--state-dir", disk, *self._arguments],
-                env={**os.environ, JOIN_TOKEN: self._join_token, "TMPDIR": str(disk)},
+                env={**os.environ, JOIN_TOKEN: join_token, "TMPDIR": str(disk)},
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

@@ -1,4 +1,4 @@
-"""Removes the selected azd environment from Azure. Your own groups, scale sets and VMs stay as they are.
+"""Removes the selected azd environment from Azure, with its machines. Your own groups stay as they are.
 
 `azd down` alone reads the vault with an API version that Azure retires on 27 February 2027, and deletes
 the resources that our roles are on before it removes those roles. This command deals with both first.

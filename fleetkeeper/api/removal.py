@@ -33,7 +33,7 @@ async def cancel_set_drain(call: Call, pool: str, scale_set: str) -> Done:
 
 @routes.add("PUT", "detach", "operator")
 async def detach_all(call: Call) -> Done:
-    """Detach each pool, as before an uninstall."""
+    """Prepare an uninstall: drain each pool of machines, and detach every other pool."""
     return await removal.detach(call.app, None, call.by)
 
 

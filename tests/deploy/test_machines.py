@@ -1,11 +1,12 @@
 """The group, the network and the rights that `azd up` makes for the VMs that Fleetkeeper creates."""
 
 import ipaddress
-import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from fleetkeeper.common.errors import Refused
+from infra.hooks import next_steps
 from tests.support.arm_template import compiled
 from tests.support.deployed import app_settings, granted, provisioned
 from tests.support.first_release import install_first_release
@@ -33,9 +34,8 @@ def subnet_of(holder):
 
 @pytest.mark.parametrize("installed", [False, True])
 def test_it_says_how_to_get_the_cli_only_where_that_is_missing(project, monkeypatch, capsys, installed):
-    which = shutil.which
     found = "/bin/fleetkeeper" if installed else None
-    monkeypatch.setattr(shutil, "which", lambda name: found if name == "fleetkeeper" else which(name))
+    monkeypatch.setattr(next_steps, "shutil", SimpleNamespace(which={"fleetkeeper": found}.get))
     project.up()
     assert ("pip install ." in capsys.readouterr().out) != installed
 

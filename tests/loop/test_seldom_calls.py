@@ -9,12 +9,14 @@ from fleetkeeper.core.node.handshake import CheckIn
 from fleetkeeper.jobs.rules.protocol import PROTOCOL, Call
 from fleetkeeper.jobs.store.heartbeat import heartbeat
 from fleetkeeper.simulator.cloud import Switches
+from fleetkeeper.simulator.hosting import Hosting
 from tests.support.stories import Story
 from tests.support.world import play, pool, simulated
 
 OFTEN, SELDOM = 20, 140
 TICK = 31
 EVERY_NODE_CALLS_OFTEN = {"lost_after": "1m"}
+NO_JITTER = Hosting(queue_polling=0, storage_latency=0)
 NOMAD = {"type": "nomad", "address": "http://127.0.0.1:4646"}
 
 
@@ -148,7 +150,7 @@ def test_an_eviction_is_replaced_no_later_than_if_every_node_called_often(policy
             began = world.time
             return await world.wait_for(lambda: scale_set.created, by=began + 300) - began
 
-        return play(story_of, switches=Switches(vm_list_lag=lag))
+        return play(story_of, switches=Switches(vm_list_lag=lag), hosting=NO_JITTER)
 
     assert seconds_to_replace() <= seconds_to_replace(**EVERY_NODE_CALLS_OFTEN)
 
@@ -163,7 +165,7 @@ def test_a_dead_idle_node_is_lost_no_later_than_if_every_node_called_often(dies_
             began = world.time
             return await world.wait_for(lambda: story.decisions("lost"), by=began + 60 + TICK) - began
 
-        return play(story_of)
+        return play(story_of, hosting=NO_JITTER)
 
     assert seconds_to_lose() <= seconds_to_lose(**EVERY_NODE_CALLS_OFTEN)
 

@@ -14,6 +14,8 @@ routes = Routes()
 
 
 @routes.add("GET", "pools/{pool}/marks", "reader")
-async def pool_marks(call: Call, pool: str, *, since: EpochSeconds = 0) -> Marks:
-    """New models, evictions, failures, pauses and overrides, by the minute, for up to six hours."""
-    return await marks(call.app, pool, since)
+async def pool_marks(
+    call: Call, pool: str, *, since: EpochSeconds = 0, until: EpochSeconds | None = None
+) -> Marks:
+    """New images, evictions, failures, pauses and overrides, by the minute, for up to six hours."""
+    return await marks(call.app, pool, since, until)

@@ -18,10 +18,6 @@ from fleetkeeper.cost.report import DEFAULT_DAYS, TAG, CostReport, Figures
 
 _DAY = ["%Y-%m-%d", "%Y/%m/%d"]
 _COLUMNS = (">vm-hours", ">parked", ">cost", ">idle", ">spot", ">jobs", ">mean wait")
-_BY_REPOSITORY = (
-    "Each day's cost of a GitHub pool, idle time included, is shared by how long each repository's jobs ran. "
-    "The row with a dash holds other pools, and days without a job."
-)
 
 
 def cost(
@@ -86,8 +82,8 @@ def _render(report: CostReport) -> None:
     table([*(name.removeprefix(TAG) for name in report.by), *_COLUMNS], rows)
     say()
     say(f"{period}, at the prices of the time.", style="dim")
-    if "repository" in report.by:
-        say(_BY_REPOSITORY, style="dim")
+    for line in report.notes:
+        say(line, style="dim")
     for line in _caveats(report.total):
         say(line, style="yellow")
 
@@ -119,5 +115,5 @@ def _caveats(total: Figures) -> Iterator[str]:
     if total.unpriced_hours:
         yield (
             f"> The cost leaves out {total.unpriced_hours:,.1f} hours that had no price. "
-            "Set hourly_price and parked_hourly_price on each scale set."
+            "Where Azure lists none, set the scale set's hourly_price and parked_hourly_price."
         )

@@ -10,15 +10,20 @@ from fleetkeeper.control.store import history
 from fleetkeeper.core.status import Decision, Mark, Marks
 
 CHART_SPAN = 6 * 3600
+_MOST_DECISIONS = 100_000
 _MARKED = frozenset({"model", "evicted", "lost", "failed", "halt", "pause", "resume", "override"})
 _MINUTE = len("2026-01-05T10:15")
 
 
-async def marks(app: App, pool: str, since: float = 0) -> Marks:
-    """Return the marks from the start of the minute of `since` (epoch seconds), at most six hours back."""
+async def marks(app: App, pool: str, since: float = 0, until: float | None = None) -> Marks:
+    """Return the marks from the start of the minute of `since`, for at most the six hours up to `until`.
+
+    Both are epoch seconds. Without `until`, the marks run up to now.
+    """
     name, _ = (await app.fleet.read()).find(pool)
-    start = max(min(since, app.now()), app.now() - CHART_SPAN) // 60 * 60
-    return Marks(format_time(start), marks_of(await history.since(app, name, start)))
+    end = app.now() if until is None else min(until, app.now())
+    start = max(min(since, end), end - CHART_SPAN) // 60 * 60
+    return Marks(format_time(start), marks_of(await history.between(app, name, start, end, _MOST_DECISIONS)))
 
 
 def marks_of(decisions: Iterable[Decision]) -> list[Mark]:

@@ -56,7 +56,7 @@ class Tally(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """With `pool`, its identity."""
     tags: dict[str, str] = {}
     currency: str = ""
-    """This is empty in a tally from before currencies were stored. Its prices were typed by the user."""
+    """This is empty if the user typed the prices and had named no currency."""
     used: Used = Used()
     repositories: dict[str, RepositoryUse] = {}
     version: int = 0

@@ -1,7 +1,7 @@
 """Sums tallies up by day, month, pool, repository and tag. `CostReport` is also the JSON of `GET /cost`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from typing import Any
 
@@ -10,7 +10,7 @@ from msgspec import Struct
 from fleetkeeper.common.errors import Refused
 from fleetkeeper.config.tags import tag_value
 from fleetkeeper.cost.records import Tally, Used
-from fleetkeeper.cost.repositories import by_repository
+from fleetkeeper.cost.repositories import HOW_COST_IS_SHARED, by_repository
 
 KEPT_DAYS = 430
 """Thirteen whole months, and the month under way."""
@@ -44,7 +44,7 @@ class Figures(Struct, frozen=True, kw_only=True):
     estimated_hours: float
     """VM-hours for which Fleetkeeper was down or could not list the scale set."""
     currency: str | None = None
-    """The currency of `cost`. This is None if no hour had a price, or if the currencies differ."""
+    """The currency of `cost`. This is empty for typed prices, if the configuration names no currency."""
 
 
 class CostRow(Figures, frozen=True, kw_only=True):
@@ -64,6 +64,8 @@ class CostReport(Struct, frozen=True, kw_only=True):
     """The total cost in each currency."""
     tags: tuple[str, ...]
     """The names that `by` can take after `tag:`."""
+    notes: tuple[str, ...] = ()
+    """Sentences on how the rows were made."""
 
 
 def report(
@@ -117,12 +119,22 @@ def report(
         total=Figures(**_figures(sum(everything.values(), Used()), only_currency)),
         costs=costs,
         tags=tuple(known[name] for name in sorted(known)),
+        notes=tuple(_notes(groups, costs)),
     )
 
 
 def _currencies(sums: Mapping[str | None, Used]) -> list[str]:
     """The empty name stands for the currency of prices that were typed where the configuration names none."""
     return sorted(currency for currency in sums if currency is not None)
+
+
+def _notes(groups: Sequence[str], costs: Mapping[str, float]) -> Iterator[str]:
+    if costs:
+        yield "Azure's list prices are for the VM alone, without its disks, addresses and traffic."
+    if "" in costs:
+        yield "Amounts without a currency are at prices that you typed. Set `currency` to name theirs."
+    if "repository" in groups:
+        yield HOW_COST_IS_SHARED
 
 
 def _with_unpriced_merged(sums: Mapping[str | None, Used]) -> _ByCurrency:

@@ -14,6 +14,10 @@ from fleetkeeper.cost.records import RepositoryUse, Tally, Used
 MOST_REPOSITORIES = 200
 """A tally names this many repositories, and sums any further ones under `OTHERS`."""
 OTHERS = "(other repositories)"
+HOW_COST_IS_SHARED = (
+    "A GitHub pool's cost for each day, idle time included, is shared by how long each repository's jobs "
+    "ran. A row without a repository holds other pools, and days without a job."
+)
 
 
 def with_runs(

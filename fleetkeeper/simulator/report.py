@@ -13,6 +13,8 @@ from fleetkeeper.control.status import status
 from fleetkeeper.control.store import history
 from fleetkeeper.core.status import Mark, PoolStatus, Sample
 from fleetkeeper.dashboard.page import report_page
+from fleetkeeper.jobs.rules.views import JobView, TaskFilter, TaskPage
+from fleetkeeper.jobs.store.explaining import explained
 from fleetkeeper.jobs.store.reading import list_jobs, list_tasks
 
 MOST_FRAMES = 120
@@ -87,14 +89,18 @@ class Recorder:
     async def _frame(self) -> msgspec.Raw:
         fleet = await status(self._app)
         pools = {name: await self._detail(name, pool) for name, pool in fleet.pools.items()}
-        jobs = (await list_jobs(self._app, limit=JOBS)).jobs
-        failed = {
-            job.id: await list_tasks(self._app, job.id, 0, FAILED_TASKS, state="failed")
-            for job in jobs
-            if job.tasks.failed
-        }
-        frame = {"status": fleet, "pools": pools, "jobs": jobs, "failed_tasks": failed}
+        jobs = await explained(self._app, (await list_jobs(self._app, limit=JOBS)).jobs)
+        tasks = {job.id: await self._troubled_tasks(job) for job in jobs}
+        frame = {"status": fleet, "pools": pools, "jobs": jobs, "tasks": tasks}
         return msgspec.Raw(msgspec.json.encode(frame))
+
+    async def _troubled_tasks(self, job: JobView) -> dict[TaskFilter, TaskPage]:
+        counts: dict[TaskFilter, int] = {"failed": job.tasks.failed, "failing": job.failing}
+        return {
+            state: await list_tasks(self._app, job.id, 0, FAILED_TASKS, state)
+            for state, count in counts.items()
+            if count
+        }
 
     async def _detail(self, name: str, pool: PoolStatus) -> dict[str, object]:
         app = self._app

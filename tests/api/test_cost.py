@@ -69,6 +69,14 @@ async def test_no_sum_mixes_two_currencies(team, terminal):
     assert (by_day["total"]["cost"], by_day["costs"]) == (None, {"EUR": 5, "USD": 80})
 
 
+async def test_typed_prices_are_summed_with_others_only_once_their_currency_is_named(team, terminal):
+    await add_day(team.app, "typed", 3, used(10), currency="")
+    assert (await terminal.json(terminal.cost))["costs"] == {"": 5, "USD": 80}
+    assert "Set `currency`" in await terminal.out(terminal.cost)
+    await team.api.call("PUT", "/config", await team.api.call("GET", "/config") | {"currency": "USD"})
+    assert (await terminal.json(terminal.cost))["costs"] == {"USD": 85}
+
+
 async def test_small_costs_are_not_rounded_to_nothing(team, terminal):
     await add_day(team.app, "tiny", 2, used(0.008))
     assert "0.004 USD" in await terminal.out(f"{terminal.cost} tiny")

@@ -45,6 +45,8 @@ def job(name, state, tasks):
         "attempts": {"lost": 3, "failed": 0},
         "submitted_at": format_time(NOW - 60),
         "finished_at": None,
+        "failing": 0,
+        "notes": [],
     }
 
 
@@ -63,23 +65,32 @@ async def test_totals_slots_quotas_and_jobs_show_their_figures(page, api):
         "regular": scale_set(regular, spot=False),
     }
     waits = {"waiting": 412, "waiting_since": format_time(NOW - 540), "wanted": 9, "short": 5}
-    api.set_pool("ci", spot + regular, sets=sets, demand="jobs", **waits)
+    api.set_pool("ci", spot + regular, sets=sets, demand="jobs", work_noun="task", hourly_cost=1.5, **waits)
     api.quotas = [
-        QuotaStatus(subscription="s", region="eastus", name="cores", limit=16, used=16, unit="vcpus")
+        QuotaStatus(subscription="s", region="eastus", name="cores", limit=16, used=16, unit="vcpus"),
+        QuotaStatus(
+            subscription="s", region="west", name="spot", limit=56, used=56, unit="nodes", guessed=True
+        ),
     ]
     tasks = {"queued": 0, "running": 1, "succeeded": 997, "failed": 2, "cancelled": 0}
     api.replies["jobs"]["jobs"] = [job("render", "running", tasks)]
     await visit(page, api)
     shown = {
-        "#totals": ["412oldest 9 min", "Spot share75%", "1.50without 1 unpriced set"],
+        "#totals": ["412 tasksthe longest for 9 min", "Spot share75%", "1.50 USD"],
         "#pools": ["5 short"],
-        "#nodes": ["2\N{EN DASH}9 of 10 models", "Unknown old models · 2 nodes", "Latest model · 1 node"],
+        "#nodes": [
+            "2\N{EN DASH}9 image versions",
+            "Old image, version unknown · 2 nodes",
+            "Newest image · 1 node",
+        ],
         "#quotas": ["Full", "16 of 16 vCPUs"],
         "#jobs": ["Running · 99%", "997 succeeded · 1 running · 2 failed"],
     }
     for panel, texts in shown.items():
         for text in texts:
             await expect(page.locator(panel)).to_contain_text(text)
+    guess = page.locator("#quotas li", has_text="At least 56 nodes (a guess")
+    await expect(guess).not_to_contain_text(re.compile("Full|56 of 56"))
     await expect(page.locator(".near .boxes .partial")).to_have_count(7)
 
 
@@ -101,7 +112,7 @@ async def test_markup_in_any_name_or_message_is_shown_as_text(page, api):
         models=[{"id": 1, "latest": False, "bad": False, "caller": MARKUP, "changes": [MARKUP]}],
     )
     await visit(page, api)
-    await page.get_by_role("link", name=MARKUP).click()
+    await page.locator("#health").get_by_role("link", name=MARKUP).click()
     await page.get_by_role("option", name=MARKUP).hover()
     for place in [
         "#account h2",
@@ -126,7 +137,7 @@ async def test_a_job_that_has_not_started_says_why(page, api):
     api.replies["jobs/j1/tasks"] = {"tasks": [], "next": None}
     await page.goto(f"{api.url}#job=j1")
     await expect(page.locator("#job h2")).to_have_text(MARKUP)
-    await expect(page.locator("#job .lead")).to_have_text("Not started: it waits for job j0.")
+    await expect(page.locator("#job .lead")).to_have_text("Not running: it waits for job j0.")
     await expect(page.get_by_role("link", name="j0")).to_have_attribute("href", "#job=j0")
 
 
@@ -162,21 +173,36 @@ async def test_a_refresh_keeps_focus_typing_scroll_and_open_details(page, api):
     await expect(page.get_by_role("searchbox")).to_have_value("SPOT_1")
 
 
-async def test_pools_the_chart_and_nodes_work_by_keyboard(page, api):
-    api.set_pool("arm", [node(7, job="lint"), node(8, phase="closed", reason="stale_model", running=0)])
+async def test_a_pools_link_keeps_the_focus_when_a_refresh_reorders_the_pools(page, api):
+    api.set_pool("arm", [node(7)])
     await visit(page, api)
-    for key in [*["Tab"] * 5, "Enter"]:
+    link = page.locator("#pools").get_by_role("link", name="arm")
+    await link.focus()
+    api.set_pool("arm", [node(7)], wanted=3, short=2)
+    await page.clock.run_for(6000)
+    await expect(page.locator("#pools .line strong")).to_have_text(["arm", "ci"])
+    await expect(link).to_be_focused()
+    await expect(page.locator("#account h2")).to_have_text("ci")
+
+
+async def test_pools_the_chart_and_nodes_work_by_keyboard(page, api):
+    api.set_pool(
+        "arm", [node(7, job="lint"), node(8, phase="closed", state="taking no more work", running=0)]
+    )
+    await visit(page, api)
+    for key in [*["Tab"] * 6, "Enter"]:
         await page.keyboard.press(key)
     await expect(page.locator(".cells .cell")).to_have_count(2)
     await expect(page.get_by_role("slider")).to_be_visible()
-    for key in ["Tab", "Tab", "Home", "ArrowRight"]:
+    await page.get_by_role("button", name="Explain").focus()
+    for key in ["Tab", "Home", "ArrowRight"]:
         await page.keyboard.press(key)
-    reading = "10:13:00 UTC: 3 wanted, 2 ready, 1 busy, 2 waiting"
+    reading = "5 Jan 10:13:00 UTC: 3 wanted, 2 ready, 1 busy, 2 waiting"
     await expect(page.get_by_role("slider")).to_have_attribute("aria-valuetext", reading)
-    await page.keyboard.press("Tab")
+    await page.get_by_role("link", name="Back to now").press("Tab")
     await expect(page.locator("#picked")).to_have_text("spot_7 · ready · busy · runs lint")
     await page.keyboard.press("ArrowRight")
-    await expect(page.locator("#picked")).to_have_text("spot_8 · closed (stale_model)")
+    await expect(page.locator("#picked")).to_have_text("spot_8 · taking no more work")
     await page.reload()
     await expect(page.locator("#account h2")).to_have_text("arm")
 
@@ -201,12 +227,11 @@ async def test_one_failing_route_does_not_hide_the_rest(page, api):
     await expect(page.locator(".lead")).to_have_text("No work waits.")
 
 
-async def test_a_pool_without_a_recent_pass_is_called_old(page, api):
+async def test_a_pool_without_a_recent_check_is_called_old(page, api):
     api.set_pool("ci", [], updated_at=format_time(NOW - 600))
     await visit(page, api)
-    await expect(page.get_by_role("alert")).to_contain_text("no pass over ci since 10:05:00 UTC")
-    await expect(page.locator("#pools")).to_contain_text("Old data")
-    await expect(page.locator("#nodes .old-mark")).to_contain_text("no pass since 10:05:00 UTC")
+    await expect(page.locator("#health")).to_contain_text("1 of 1 pool needs someone")
+    await expect(page.locator("#nodes .old-mark")).to_contain_text("not checked since 10:05:00 UTC")
 
 
 async def test_pausing_stops_requests_and_says_how_old_the_page_is(page, api):
@@ -223,7 +248,7 @@ async def test_pausing_stops_requests_and_says_how_old_the_page_is(page, api):
 async def test_an_app_without_pools_says_what_to_do(page, api):
     api.pools = {}
     await page.goto(api.url)
-    await expect(page.locator("#empty")).to_contain_text("fleetkeeper config apply")
+    await expect(page.locator("#health")).to_contain_text("fleetkeeper config apply")
 
 
 async def test_two_thousand_nodes_and_long_names_fit_a_phone_in_the_dark(page, api):

@@ -43,15 +43,15 @@ async def test_a_report_replays_a_run_from_one_file(page, tmp_path):
     await page.goto(file.as_uri())
     await expect(page.locator("#verdict h2")).to_have_text(MARKUP)
     await expect(page.locator("#verdict")).to_contain_text("1 of 2 checks failed")
-    await expect(page.locator(".model > p")).to_have_text([re.compile(r"Latest model\s+·\s+3 nodes")])
+    await expect(page.locator(".model > p")).to_have_text([re.compile(r"Newest image\s+·\s+3 nodes")])
     await expect(page.locator("#timeline")).to_contain_text("Reimage")
     await expect(page.locator("path.line.ready")).to_have_count(1)
 
     await page.get_by_label("Moment of the run").press("Home")
     await expect(page.locator("#timeline")).not_to_contain_text("Reimage")
     await page.keyboard.press("ArrowRight")
-    await expect(page.locator("#nodes")).to_contain_text("2 of 10 models")
-    await expect(page.locator("#nodes")).to_contain_text("Old model 1")
+    await expect(page.locator("#nodes")).to_contain_text("2 image versions in use")
+    await expect(page.locator("#nodes")).to_contain_text("Old image, version 1")
     await page.get_by_role("link", name="ci ").click()
     await expect(page.locator("img")).to_have_count(0)
     assert fetched == [file.as_uri()]
@@ -93,7 +93,7 @@ async def test_a_report_keeps_a_jobs_failed_tasks(world):
     await batch.finish(by=600)
     recorder = Recorder(world.app)
     await recorder.capture()
-    (task,) = frames_of(recorder)[0]["failed_tasks"][job]["tasks"]
+    (task,) = frames_of(recorder)[0]["tasks"][job]["failed"]["tasks"]
     assert (task["index"], task["attempts"][0]["exit_code"]) == (2, 7)
 
 

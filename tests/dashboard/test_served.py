@@ -33,9 +33,9 @@ async def test_the_page_follows_a_real_fleet(page):
         name = (await api.call("GET", "/pools/ci/nodes"))["nodes"][0]["name"]
         await api.call("POST", f"/pools/ci/nodes/{name}/check-in", {"running": 1, "job": MARKUP})
         await api.call("POST", "/jobs", {"name": "render", "pool": "batch", "count": 40, "command": ["true"]})
-        await expect(page.locator("#nodes")).to_contain_text("2 of 10 models")
-        await expect(page.locator("#nodes")).to_contain_text("Old model 1")
-        await expect(page.locator("#timeline")).to_contain_text("New model")
+        await expect(page.locator("#nodes")).to_contain_text("2 image versions in use")
+        await expect(page.locator("#nodes")).to_contain_text("Old image, version 1")
+        await expect(page.locator("#timeline")).to_contain_text("New image")
         await expect(page.locator("#jobs")).to_contain_text("40 queued")
         await page.get_by_role("option", name=name).hover()
         await expect(page.locator("#picked")).to_contain_text(f"runs {MARKUP}")

@@ -105,7 +105,7 @@ async def test_a_job_opens_on_its_failed_tasks_and_their_attempts(page, app, loo
     await expect(page.locator("#tasks h3")).to_have_text(["Task 1", "Task 3", "Task 5"])
     attempts = page.locator(".attempts").first.get_by_role("listitem")
     await expect(attempts).to_contain_text(
-        [f"Attempt {n}: failed on workers_0 · exit code 3" for n in (1, 2)]
+        [f"Attempt {n}: failed on workers_0 · exit code 3" for n in (2, 1)]
     )
     assert await attempts.locator("pre").all_text_contents() == [OUTPUT] * 2
     await look("1-job")
@@ -123,7 +123,7 @@ async def test_overrides_holds_and_pauses_show_while_they_are_in_force(page, app
     await expect(page.locator("#timeline")).not_to_contain_text("Override")
     in_force = page.get_by_role("list", name="In force")
     await expect(in_force).to_contain_text("Override: max_nodes 20; lapses in 66 min (11:02 UTC).")
-    await expect(in_force).to_contain_text(re.compile(r"1 node is held: linux-regular_\d"))
+    await expect(in_force).to_contain_text(re.compile(r"1 node is held for inspection: linux-regular_\d"))
     await expect(pool_link(page, "linux").locator(".badge")).to_have_text(["override", "hold"])
     await look("2-in-force")
     await pool_link(page, "docs").click()
@@ -137,8 +137,8 @@ async def test_pools_in_trouble_warn_and_come_first(page, app, look):
     await visit(page, app)
     await expect(page.locator("#pools .line")).to_have_text(
         [
-            re.compile(r"linux(Azure error|\d+ short)"),
             "armWork fits no size",
+            re.compile(r"linux(Azure error|\d+ short)"),
             "windows8 nodes lost",
             "docsPaused",
             "steadySteady",
@@ -146,7 +146,7 @@ async def test_pools_in_trouble_warn_and_come_first(page, app, look):
         ]
     )
     await expect(page.locator("#pools .sign.good")).to_have_count(2)
-    await expect(page.locator("#account h2")).to_have_text("linux")
+    await expect(page.locator("#account h2")).to_have_text("arm")
     await page.locator("#pools").evaluate("panel => panel.scrollIntoView({block: 'nearest'})")
     await look("3-conditions")
 
@@ -156,12 +156,13 @@ async def test_the_cli_gives_the_same_conditions_in_the_same_order(app, monkeypa
     monkeypatch.setenv(settings.KEY, FUNCTION_KEY)
     status, why = [(await asyncio.to_thread(run, command)).out for command in ("status", "why")]
     expected = [
-        ("linux", (await call(app.url, "GET", "status"))["pools"]["linux"]["condition"]["label"]),
         ("arm", "Work fits no size"),
+        ("linux", (await call(app.url, "GET", "status"))["pools"]["linux"]["condition"]["label"]),
         ("windows", "8 nodes lost"),
         ("docs", "Paused"),
     ]
-    assert [tuple(re.split(r"\s\s+", row)[:2]) for row in status.splitlines()[1:5]] == expected
+    rows = status.partition("\nPOOL ")[2].splitlines()[1:5]
+    assert [tuple(re.split(r"\s\s+", row)[:2]) for row in rows] == expected
     assert re.findall(r"^(\w+): ([^.]+)\.", why, re.MULTILINE)[:4] == expected
     assert re.search(r"steady/steady .*AllocationFailed \(past, \d+m ago\)", status)
     assert re.search(r"linux/linux-spot .*AllocationFailed$", status, re.MULTILINE)
@@ -255,7 +256,7 @@ async def test_when_the_app_stops_old_data_stays_and_is_marked_wherever_it_shows
 
     await pool_link(page, "steady").click()
     await expect(page.get_by_role("option", name="steady_0")).to_be_attached()
-    await expect(page.locator("#account")).to_contain_text(re.compile(r"Was: Steady.*last pass 1\d min ago"))
+    await expect(page.locator("#account")).to_contain_text(re.compile(r"Was: Steady.*checked 1\d min ago"))
     await expect(page.locator(".panel:not(:has(.old-mark))")).to_have_count(0)
     await expect(page.locator("#pools .sign.good")).to_have_count(0)
     await expect(page.locator("#freshness")).to_contain_text("Old data")
@@ -266,10 +267,15 @@ async def test_when_the_app_stops_old_data_stays_and_is_marked_wherever_it_shows
 @on_both_screens
 async def test_the_chart_keeps_every_mark_and_has_a_legend(page, app, look):
     await visit(page, app, "#pool=linux")
-    await expect(page.locator("#timeline")).not_to_contain_text("New model")
+    await expect(page.locator("#timeline")).not_to_contain_text("New image")
     await expect(page.locator("#timeline footer")).to_contain_text("The latest 100.")
     decisions = (await call(app.url, "GET", "history?pool=linux&limit=1000"))["decisions"]
-    labels = {"model": "new model", "evicted": "evicted", "failed": "failed", "override": "pause or override"}
+    labels = {
+        "model": "new image or settings",
+        "evicted": "evicted",
+        "failed": "failed",
+        "override": "pause or override",
+    }
     legend = [
         f"{label} {sum(each['action'] == action for each in decisions)}\N{MULTIPLICATION SIGN}"
         for action, label in labels.items()
@@ -280,10 +286,11 @@ async def test_the_chart_keeps_every_mark_and_has_a_legend(page, app, look):
         await page.clock.fast_forward(31_000)
     await page.locator("#chart").evaluate("panel => panel.scrollIntoView()")
     await page.locator(".lane .sign.active").click()
-    await expect(page.locator(".marks-near")).to_contain_text("09:04 New model")
+    await expect(page.locator(".marks-near")).to_contain_text("09:04 New image")
     await expect(page.locator(".marks-near")).to_be_in_viewport()
     await expect(entries).to_have_text(legend)
     await look("8-chart")
+    await page.get_by_role("link", name="Back to now").click()
     await page.locator("#timeline").get_by_role("button", name="Show more").press("Enter")
     await expect(page.locator(".decisions > li")).to_have_count(len(decisions))
 
@@ -296,7 +303,7 @@ async def test_a_report_is_in_plain_words_and_its_slider_stays_in_view(page, rep
     )
     await expect(page.locator(".checks")).not_to_contain_text(re.compile("_|invariant"))
     await look("8-report-checks")
-    await expect(page.get_by_role("list", name="Marks")).to_contain_text("new model")
+    await expect(page.get_by_role("list", name="Marks")).to_contain_text("new image")
     await page.locator("#nodes").evaluate("panel => panel.scrollIntoView()")
     await expect(page.get_by_label("Moment of the run")).to_be_in_viewport()
     await look("8-report")

@@ -34,7 +34,7 @@ async def test_a_task_is_failing_from_its_first_failure_until_it_succeeds_or_is_
     assert (task.index, task.why) == (37, "it has failed 2 times, and has 1 attempt left")
     job = await get_job(world.app, job_id)
     assert (job.failing, job.tasks.failed, await why(world, job_id)) == (1, 0, None)
-    assert job.notes[0].command == f"fleetkeeper jobs trace {job_id} 37"
+    assert (job.notes[0].command, job.notes[0].needs_person) == (f"fleetkeeper jobs trace {job_id} 37", False)
 
     (job,) = await batch.finish(by=900)
     assert (job.failing, job.tasks.failed, await failing(world, job_id)) == (0, 1, [])

@@ -11,6 +11,7 @@ from aiohttp.test_utils import TestServer
 from fleetkeeper.common.durations import format_time
 from fleetkeeper.core.condition import assessed
 from fleetkeeper.core.status import Decision, ModelRange, PoolStatus, Sample, SetStatus, Status
+from fleetkeeper.core.verdict import verdict_on
 from fleetkeeper.cost.records import day_of
 from fleetkeeper.cost.report import report
 from functions.dashboard import dashboard
@@ -25,6 +26,7 @@ def node(number, **fields):
         "vm_id": f"vm-{number}",
         "scale_set": "spot",
         "phase": "ready",
+        "state": fields.get("phase", "ready"),
         "reason": None,
         "order": None,
         "model": 2,
@@ -77,7 +79,7 @@ class CannedApi:
             "ready": len(nodes),
             "reason": "No work waits.",
         }
-        self.pools[name] = assessed(PoolStatus(scale_sets=sets, **defaults | fields), NOW)
+        self.pools[name] = assessed(PoolStatus(scale_sets=sets, **defaults | fields), NOW, name)
         samples = (
             [Sample(NOW - 60 * n, 5 - n, 4 - n, 1, n) for n in (3, 2, 1)] if samples is None else samples
         )
@@ -94,8 +96,14 @@ class CannedApi:
             return web.Response(body=reply.get_body(), headers=dict(reply.headers))
         if route in self.failing:
             return web.json_response({"detail": "Storage is failing."}, status=503)
-        status = Status(now=format_time(NOW), pools=self.pools, quotas=self.quotas)
-        name = f"{route} {request.query['pool']}" if "pool" in request.query else route
+        status = Status(
+            now=format_time(NOW),
+            pools=self.pools,
+            quotas=self.quotas,
+            verdict=verdict_on(self.pools),
+            history_since=format_time(NOW - 14 * 86400),
+        )
+        name = f"{route} {request.query['pool']}" if route == "history" else route
         return web.Response(body=msgspec.json.encode({**self.replies, "status": status}[name]))
 
 

@@ -14,7 +14,7 @@ def used(hours, price=0.5):
     return Used(running=seconds, watched=seconds, busy=0.75 * seconds, spot=seconds / 2, **billed, **work)
 
 
-async def add_day(app, pool, days_ago, amounts, currency="", repositories=None, **tags):
+async def add_day(app, pool, days_ago, amounts, currency="USD", repositories=None, **tags):
     tally = Tally(
         pool=pool,
         began_at=app.now() - days_ago * DAY,

@@ -1,78 +1,95 @@
-// Demand against supply over time. Paths are drawn in a 1000 by 100 box that stretches to fit, and
+// A pool's nodes and waiting work over time. Paths are drawn in a 1000 by 100 box that stretches to fit, and
 // labels are HTML placed by share, so nothing has to be measured or redrawn on a resize.
 
 import { h } from "./dom.js";
-import { clockZero, fullClock, moment, number, tickLabel } from "./format.js";
+import { clockZero, datedMoment, moment, number, tickLabel } from "./format.js";
 import { lanesOf, markLanes, markLegend, marksNear } from "./marks.js";
-import { note, panel, stepByKey } from "./parts.js";
+import { note, stepByKey } from "./parts.js";
 
 const [AT, WANTED, READY, BUSY, WAITING] = [0, 1, 2, 3, 4];
 const SERIES = { wanted: WANTED, ready: READY, busy: BUSY, waiting: WAITING };
 const TIME_STEPS = [10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200, 86400];
 
-/** The app keeps one sample a minute. Each status that the page has seen adds the pool's pass to those. */
-export function withPasses(samples, name, statuses) {
-  const passes = statuses
+/** The app keeps one sample a minute. Each status that the page has seen adds a sample to those. */
+export function withStatuses(samples, name, statuses) {
+  const seen = statuses
     .map((status) => status.pools[name])
     .filter((pool) => pool?.updated_at)
     .map((pool) => [moment(pool.updated_at), pool.wanted, pool.ready, pool.busy, pool.waiting]);
-  const byMoment = new Map([...samples, ...passes].map((sample) => [sample[AT], sample]));
+  const byMoment = new Map([...samples, ...seen].map((sample) => [sample[AT], sample]));
   return [...byMoment.values()].sort((a, b) => a[AT] - b[AT]);
 }
 
 /**
- * The chart covers `period`, a start and an end, or else the time of the samples.
- * `cursor` is the moment being read, or null for the latest; `moveCursor` sets it.
+ * The chart covers `period`, a start and an end, or else the time of the samples. `noun` is what waits.
+ * `reader` has two moments, either of which may be null: the `cursor` that is pointed at, which `moveCursor`
+ * sets, and the one that is `chosen` for an explanation, which `choose` sets.
  */
-export function chart({ samples, marks, period }, cursor, moveCursor) {
-  const title = "Demand and supply";
-  if (samples.length < (period ? 1 : 2))
-    return panel("chart", title, null, note("The chart starts after the pool's second pass."));
+export function chart({ samples, marks, period }, noun, reader) {
+  if (samples.length < (period ? 1 : 2)) return note("Nothing is recorded for this time yet.");
   const [start, end] = period ?? [samples[0][AT], samples.at(-1)[AT]];
   const span = { start, end, share: (at) => (at - start) / Math.max(1, end - start) };
-  const index =
-    cursor === null
-      ? samples.length - 1
-      : Math.max(
-          0,
-          samples.findLastIndex((s) => s[AT] <= cursor),
-        );
+  const { cursor, chosen } = reader;
+  const index = indexAt(samples, cursor ?? chosen ?? Infinity);
   const lanes = lanesOf(marks, span);
-  const reader = h(
+  const isChosenInView = chosen !== null && chosen >= start && chosen <= end;
+  const figure = h(
     "div.chart",
-    readerAttributes(samples, index, span, moveCursor),
+    { "data-key": "figure", ...readerAttributes(samples, index, span, reader) },
     markLanes(lanes, span),
     plot("nodes", samples, span, 4, [area("ready"), area("busy"), line("ready"), line("wanted")]),
     samples.some((sample) => sample[WAITING] > 0) &&
-      plot("waiting work", samples, span, 1, [area("waiting"), line("waiting")]),
+      plot(`waiting ${noun}s`, samples, span, 1, [area("waiting"), line("waiting")]),
     timeAxis(span),
+    isChosenInView && h("span.cursor.chosen", { "data-key": "chosen", style: { x: span.share(chosen) } }),
     cursor !== null && h("span.cursor", { style: { x: span.share(samples[index][AT]) } }),
   );
-  const near = cursor !== null && marksNear(lanes, cursor, span);
-  return panel("chart", title, readout(samples[index]), reader, markLegend(lanes), near);
+  return [
+    readout(samples[index]),
+    figure,
+    markLegend(lanes),
+    cursor !== null && marksNear(lanes, cursor, span),
+    h("p.note", { id: "chart-hint" }, "To see why work waited at some time, click it or use the arrow keys."),
+  ];
 }
 
-function readerAttributes(samples, index, span, moveCursor) {
+/** The last sample up to a moment, or else the first. */
+function indexAt(samples, at) {
+  const found = samples.findLastIndex((sample) => sample[AT] <= at);
+  return Math.max(0, found);
+}
+
+function readerAttributes(samples, index, span, { cursor, moveCursor, choose }) {
   const sample = samples[index];
   const values = Object.entries(SERIES).map(([name, column]) => `${sample[column]} ${name}`);
-  const point = (event) => {
+  const pointedAt = (event) => {
     const box = event.currentTarget.getBoundingClientRect();
-    moveCursor(span.start + ((event.clientX - box.left) / box.width) * (span.end - span.start));
+    return span.start + ((event.clientX - box.left) / box.width) * (span.end - span.start);
   };
+  const point = (event) => moveCursor(pointedAt(event));
+  const click = (event) => choose(samples[indexAt(samples, pointedAt(event))][AT]);
   const keydown = (event) => {
     const next = stepByKey(event, index, samples.length, -1);
     if (next !== null) moveCursor(samples[next][AT]);
+    if (event.key === "Enter") choose(sample[AT]);
+    if (event.key === "Escape") choose(null);
+  };
+  // A key that is held down passes many samples, and only the one on which it is let go is explained.
+  const keyup = (event) => {
+    const hasMoved = cursor !== null && stepByKey(event, index, samples.length, -1) !== null;
+    if (hasMoved) choose(sample[AT]);
   };
   const leave = () => moveCursor(null);
   return {
     role: "slider",
     tabindex: 0,
     "aria-label": "Moment shown",
+    "aria-describedby": "chart-hint",
     "aria-valuemin": 0,
     "aria-valuemax": samples.length - 1,
     "aria-valuenow": index,
-    "aria-valuetext": `${fullClock(sample[AT], true)}: ${values.join(", ")}`,
-    on: { pointerdown: point, pointermove: point, mouseleave: leave, blur: leave, keydown },
+    "aria-valuetext": `${datedMoment(sample[AT])}: ${values.join(", ")}`,
+    on: { pointerdown: point, pointermove: point, mouseleave: leave, blur: leave, click, keydown, keyup },
   };
 }
 
@@ -80,7 +97,7 @@ function readout(sample) {
   const entries = Object.entries(SERIES).map(([name, column]) =>
     h("li", {}, h(`span.swatch.${name}`), `${name} `, h("b", {}, number(sample[column]))),
   );
-  return h("ul.legend", {}, entries, h("li", {}, fullClock(sample[AT], true)));
+  return h("ul.legend.readout", {}, entries, h("li", {}, datedMoment(sample[AT])));
 }
 
 const line = (name) => ({ name, kind: "line", close: "" });

@@ -3,13 +3,21 @@
 
 const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const PRICE = new Intl.NumberFormat("en-US", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
+const SMALL_PRICE = new Intl.NumberFormat("en-US", { minimumFractionDigits: 2, maximumFractionDigits: 4 });
 
 export const number = (value) => WHOLE.format(value);
-export const price = (value) => PRICE.format(value);
+/** A small amount keeps up to four decimals, so that it does not read as nothing. */
+export const money = (amount, currency) => `${(amount < 0.1 ? SMALL_PRICE : PRICE).format(amount)} ${currency}`.trim();
+/** Amounts by currency are listed, and never summed. */
+export const amounts = (byCurrency) =>
+  Object.entries(byCurrency)
+    .map(([currency, amount]) => money(amount, currency))
+    .join(" + ");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const words = (code) => code.replaceAll("_", " ");
 export const sentenceCase = (code) => words(code).replace(/^./, (first) => first.toUpperCase());
 export const moment = (text) => Date.parse(text) / 1000;
+export const isoTime = (at) => new Date(Math.floor(at) * 1000).toISOString().replace(".000", "");
 export const sum = (items, amount) => items.reduce((total, item) => total + amount(item), 0);
 
 /** When the recorded run started, or null on the live page. */
@@ -33,6 +41,9 @@ export function clock(at, withSeconds = false) {
 /** A moment that stands alone, and so names its clock. */
 export const fullClock = (at, withSeconds = false) =>
   `${clock(at, withSeconds)} ${runStart === null ? "UTC" : "into the run"}`;
+
+/** A moment that may lie days back. */
+export const datedMoment = (at) => (runStart === null ? `${day(at)} ${fullClock(at, true)}` : fullClock(at));
 
 /** A moment in a list, with its day if that is not the day of `now`. */
 export function datedClock(at, now) {

@@ -1,24 +1,36 @@
 // One batch job: its progress, and a page of its tasks with every attempt at each.
 
 import { linkTo } from "./address.js";
+import { explanations, withCode } from "./advice.js";
 import { h } from "./dom.js";
 import { ago, counted, duration, moment, number, words } from "./format.js";
-import { jobProgress, jobVerdict, toneOf } from "./jobs.js";
-import { badge, facts, markOld, note, panel, sign, whenRead } from "./parts.js";
+import { jobProgress, jobVerdict, notRunning, toneOf } from "./jobs.js";
+import { badge, choice, facts, markOld, note, panel, sign, whenRead } from "./parts.js";
 
-/** `asked` is the address. A job with failed tasks opens on those. */
-export function jobPanels(source, id, asked) {
-  const reading = source.job(id);
+/** The lists of tasks. A job opens on the first of them that has any task. */
+const FILTERS = new Map([
+  ["failed", { label: "Failed", count: (job) => job.tasks.failed, none: "No task has run out of retries." }],
+  ["failing", { label: "Failing", count: (job) => job.failing, none: "No task with retries left has failed." }],
+  ["all", { label: "All", count: (job) => job.count }],
+]);
+const ATTEMPTS_IN_VIEW = 3;
+
+/** `reading` is the job, and `asked` is the address. */
+export function jobPanels(source, id, reading, asked) {
   const job = reading.value;
   if (job === null) return whenRead(reading, "job", `Job ${id.slice(0, 120)}`);
-  const filter = asked.get("tasks") ?? (job.tasks.failed ? "failed" : "all");
-  const state = filter === "failed" ? "failed" : null;
+  const filter = FILTERS.has(asked.get("tasks"))
+    ? asked.get("tasks")
+    : [...FILTERS.keys()].find((name) => FILTERS.get(name).count(job) > 0);
   const start = /^\d{1,9}$/.test(asked.get("start")) ? Number(asked.get("start")) : 0;
+  const choices = [...FILTERS].map(([name, { label, count }]) =>
+    choice(`${label} (${number(count(job))})`, linkTo({ job: job.id, tasks: name }), name === filter, name),
+  );
+  const controls = h("nav.title", { "aria-label": "Tasks shown" }, choices);
+  const draw = (page) => panel("tasks", "Tasks", controls, taskList(job, filter, start, page, source.now));
   return [
     markOld(summary(job, source.now), reading.old),
-    whenRead(source.tasks(job, state, start), "tasks", "Tasks", (page) =>
-      taskList(job, state, start, page, source.now),
-    ),
+    whenRead(source.tasks(job, filter === "all" ? null : filter, start), "tasks", "Tasks", draw, controls),
   ];
 }
 
@@ -36,46 +48,32 @@ function summary(job, now) {
     [badge(label, tone), h("span.note.details", {}, details)],
     h("p", {}, h("code", {}, job.id), " in pool ", h("a", { href: linkTo({ pool: job.pool }) }, job.pool)),
     job.after && h("p", {}, "Runs after ", h("a", { href: linkTo({ job: job.after }) }, job.after)),
-    job.why && h("p.lead", {}, `Not started: ${job.why}.`),
+    job.why && h("p.lead", {}, withCode(notRunning(job))),
     jobProgress(job),
+    explanations(job.notes, now),
   );
 }
 
-function taskList(job, state, start, { tasks, next, whyEmpty }, now) {
-  const filter = state ?? "all";
-  const link = (text, parameters, current = false) =>
-    h("a.plain", { href: linkTo({ job: job.id, ...parameters }), "aria-current": current && "true" }, text);
-  const filters = h(
-    "nav.title",
-    { "aria-label": "Tasks shown" },
-    link(`Failed (${number(job.tasks.failed)})`, { tasks: "failed" }, filter === "failed"),
-    link(`All (${number(job.count)})`, { tasks: "all" }, filter === "all"),
-  );
+function taskList(job, filter, start, { tasks, next, whyEmpty }, now) {
+  const { count, none } = FILTERS.get(filter);
+  const link = (text, first) => choice(text, linkTo({ job: job.id, tasks: filter, start: first }));
   const rows = tasks.map((task) => taskRow(job, task, now));
   const paging = h(
     "footer.title",
     {},
-    h(
-      "span.note.grow",
-      {},
-      `${number(tasks.length)} of ${number(state ? job.tasks.failed : job.count)} shown.`,
-    ),
-    start > 0 && link("First tasks", { tasks: filter }),
-    next !== null && link("Next tasks", { tasks: filter, start: next }),
+    h("span.note.grow", {}, `${number(tasks.length)} of ${number(count(job))} shown.`),
+    start > 0 && link("First tasks", null),
+    next !== null && link("Next tasks", next),
   );
-  const empty = note(whyEmpty ?? (job.tasks.failed ? "No further task has failed." : "No task has failed."));
-  return panel(
-    "tasks",
-    "Tasks",
-    filters,
-    rows.length ? h("ul.rows", {}, rows) : empty,
-    (start > 0 || next !== null) && paging,
-  );
+  const empty = note(whyEmpty ?? (count(job) ? "The list has no further task." : none));
+  return [rows.length ? h("ul.rows", {}, rows) : empty, (start > 0 || next !== null) && paging];
 }
 
 function taskRow(job, task, now) {
   const parameters = Object.entries(task.parameters).map(([name, value]) => `${name} = ${value}`);
   const dropped = (task.attempts[0]?.number ?? 1) - 1;
+  const attempts = task.attempts.toReversed().map((attempt) => attemptRow(job, task, attempt, now));
+  const [latest, earlier] = [attempts.slice(0, ATTEMPTS_IN_VIEW), attempts.slice(ATTEMPTS_IN_VIEW)];
   return h(
     "li",
     { "data-key": task.index },
@@ -86,19 +84,17 @@ function taskRow(job, task, now) {
       badge(words(task.state), toneOf(task.state)),
       h("span.note", {}, facts(task.why, ...parameters)),
     ),
+    h("ol.attempts", {}, latest),
+    earlier.length > 0 &&
+      h("details", {}, h("summary.note", {}, counted(earlier.length, "earlier attempt")), h("ol.attempts", {}, earlier)),
     dropped > 0 && note(`${counted(dropped, "earlier attempt")} no longer kept.`),
-    h(
-      "ol.attempts",
-      {},
-      task.attempts.map((attempt) => attemptRow(job, task, attempt, now)),
-    ),
   );
 }
 
 function attemptRow(job, task, attempt, now) {
   const ended = attempt.ended_at ? moment(attempt.ended_at) : now;
   const details = facts(
-    attempt.exit_code !== null && `exit code ${attempt.exit_code}`,
+    attempt.exit_text,
     attempt.cause !== "exited" && attempt.why,
     `ran ${duration(ended - moment(attempt.started_at))}`,
     attempt.ended_at && `ended ${ago(attempt.ended_at, now)}`,
@@ -118,7 +114,11 @@ function attemptRow(job, task, attempt, now) {
       h("span.note", {}, `· ${details}`),
     ),
     attempt.output &&
-      h("pre", { tabindex: 0, "aria-label": `Output of attempt ${attempt.number}` }, attempt.output),
+      h(
+        "div.output",
+        { role: "group", tabindex: 0, "aria-label": `Output of attempt ${attempt.number}` },
+        h("pre", {}, attempt.output),
+      ),
     attempt.log_parts > 0 && note("Full output: ", h("code", {}, logs)),
   );
 }

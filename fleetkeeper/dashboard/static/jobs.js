@@ -16,31 +16,34 @@ const STATE_TONES = new Map([
 /** For the state of a job or a task, or the outcome of an attempt. */
 export const toneOf = (state) => STATE_TONES.get(state) ?? "quiet";
 
-/** Shows `limit` jobs, and reads one more to learn whether the list goes on. */
-export function jobList(source, chosen, limit, setLimit) {
-  if (!Object.values(source.status.pools).some((pool) => pool.demand === "jobs")) return null;
-  return whenRead(source.jobs(limit + 1), "jobs", "Jobs", (jobs) => {
-    const rows = jobs.slice(0, limit).map((job) => row(job, job.id === chosen));
+export const runsJobs = ({ pools }) => Object.values(pools).some((pool) => pool.demand === "jobs");
+
+/** Shows `limit` jobs. `reading` has one more if the list goes on. */
+export function jobList(reading, chosen, limit, setLimit) {
+  return whenRead(reading, "jobs", "Jobs", (jobs) => {
     const showMore = limit < MOST_JOBS && (() => setLimit(Math.min(MOST_JOBS, limit * 4)));
     return panel(
       "jobs",
       "Jobs",
       null,
-      rows.length ? h("ul.rows.links", {}, rows) : note("None has been submitted."),
+      jobs.length ? jobRows(jobs.slice(0, limit), chosen) : note("None has been submitted."),
       jobs.length > limit && listEnd(`More jobs follow these ${number(limit)}.`, showMore),
     );
   });
 }
 
 /** A tone and a label. Only a running job has a percentage: one that has ended says how. */
-export function jobVerdict({ state, count, tasks }) {
+export function jobVerdict({ state, count, tasks, failing }) {
   if (state !== "running") return [toneOf(state), sentenceCase(state)];
-  return [tasks.failed ? "warn" : "active", `Running · ${percent(tasks.succeeded, count)}`];
+  return [tasks.failed || failing ? "warn" : "active", `Running · ${percent(tasks.succeeded, count)}`];
 }
 
-export function jobProgress({ count, tasks }) {
+export const notRunning = ({ why }) => `Not running: ${why}.`;
+
+export function jobProgress({ count, tasks, state: jobState }) {
+  const word = (state) => (state === "running" && jobState === "cancelled" ? "stopping" : state);
   const counts = ["succeeded", "running", "queued", "failed", "cancelled"].map(
-    (state) => tasks[state] && `${number(tasks[state])}\u00a0${state}`,
+    (state) => tasks[state] && `${number(tasks[state])}\u00a0${word(state)}`,
   );
   return [
     bar(
@@ -54,6 +57,11 @@ export function jobProgress({ count, tasks }) {
   ];
 }
 
+export function jobRows(jobs, chosen) {
+  const rows = jobs.map((job) => row(job, job.id === chosen));
+  return h("ul.rows.links", {}, rows);
+}
+
 function row(job, isChosen) {
   const [tone, label] = jobVerdict(job);
   const link = h(
@@ -61,6 +69,7 @@ function row(job, isChosen) {
     { href: linkTo({ job: job.id }), "aria-current": isChosen && "true" },
     h("span.line", {}, h("strong", {}, job.name), h("span.condition", {}, sign(tone), label)),
     jobProgress(job),
+    !job.finished_at && h("span.reason", {}, job.why ? notRunning(job) : job.notes.map(({ text }) => text).join(" ")),
     h("code.note", {}, job.id),
   );
   return h("li", { "data-key": job.id }, link);

@@ -4,7 +4,7 @@ import { hasCredential, setCredential } from "./api.js";
 import { Cache, REFRESH_MS } from "./cache.js";
 import { h } from "./dom.js";
 import { clock, duration, moment } from "./format.js";
-import { alertLine, button, note, sign } from "./parts.js";
+import { alertLine, button, loading, sign } from "./parts.js";
 import { signInForm } from "./signin.js";
 import { liveSource, readStatuses } from "./source.js";
 import { fleetView, onNavigation, searchBox, showPage } from "./view.js";
@@ -24,14 +24,12 @@ function showSoon() {
 function show() {
   clearTimeout(redraw);
   redraw = null;
-  if (signInProblem !== null) return showPage({ content: signInForm(signInProblem, signIn) });
+  if (signInProblem !== null) return showPage({ titles: ["Sign in"], content: signInForm(signInProblem, signIn) });
   const statuses = readStatuses(cache);
   const source = statuses.value && liveSource(cache, statuses);
-  const alerts = [
-    statuses.problem && outage(statuses.problem, source),
-    source && missedPasses(source.status),
-  ];
+  const fleet = source && fleetView(source, show);
   showPage({
+    titles: [fleet?.title],
     status: source && h("span.condition", { id: "freshness" }, freshness(source, statuses.readAt)),
     tools: [
       source && searchBox(show),
@@ -39,22 +37,14 @@ function show() {
       hasCredential() && button("Sign out", () => signIn({ credential: "" })),
     ],
     content: [
-      h("div", { id: "alerts", role: "alert" }, alerts.filter(Boolean).map(alertLine)),
-      source ? fleetView(source, show) : !statuses.problem && note("Loading…"),
+      h("div", { id: "alerts", role: "alert" }, statuses.problem && alertLine(outage(statuses.problem, source))),
+      fleet?.content ?? (!statuses.problem && loading()),
     ],
   });
 }
 
 function outage(problem, source) {
   return `${problem}${source ? ` What you see was ${source.old}.` : ""}${cache.paused ? "" : " Trying again."}`;
-}
-
-function missedPasses(status) {
-  const old = Object.entries(status.pools).filter(([, pool]) => pool.condition.code === "old_data");
-  if (!old.length) return null;
-  const since = Math.max(...old.map(([, pool]) => moment(pool.updated_at)));
-  const names = old.length > 3 ? `${old.length} pools` : old.map(([name]) => name).join(", ");
-  return `Old data: no pass over ${names} since ${clock(since, true)} UTC. Check the app's timer and its log.`;
 }
 
 function freshness(source, readAt) {

@@ -7,7 +7,7 @@ import { describeAction } from "./timeline.js";
 
 const LANES = [
   { label: "scenario event", shape: "quiet", actions: ["scenario"] },
-  { label: "new model", shape: "active", actions: ["model"] },
+  { label: "new image or settings", shape: "active", actions: ["model"] },
   { label: "evicted", shape: "warn", actions: ["evicted"] },
   { label: "lost", shape: "silent", actions: ["lost"] },
   { label: "failed", shape: "bad", actions: ["failed"] },

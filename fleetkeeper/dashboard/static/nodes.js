@@ -1,4 +1,4 @@
-// The map of nodes: one cell each, shaped by state and grouped by model. A group is a single tab stop
+// The map of nodes: one cell each, shaped by state and grouped by image. A group is a single tab stop
 // with arrow keys inside, so that 2,000 nodes are not 2,000 presses of Tab.
 
 import { h } from "./dom.js";
@@ -92,10 +92,10 @@ export function pickedNode(node) {
 export function describeNode(node) {
   const state = stateOf(node);
   return facts(
-    node.phase + (node.reason ? ` (${node.reason})` : ""),
+    node.state,
     state !== node.phase && state,
     node.running > 0 && `runs ${node.job || counted(node.running, "job")}`,
-    node.stale && "stale",
+    node.stale && "old image",
     node.order && node.order !== node.reason && `order: ${node.order}`,
     node.zone && `zone ${node.zone}`,
   );

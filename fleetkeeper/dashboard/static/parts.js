@@ -13,6 +13,13 @@ export const alertLine = (text) => h("p.alert", {}, sign("bad"), text);
 
 export const button = (text, click) => h("button.plain", { type: "button", on: { click } }, text);
 
+/** One of a row of links, of which one may be the present choice. */
+export function choice(label, href, isChosen = false, key = label) {
+  return h("a.plain", { href, "aria-current": isChosen && "true", "data-key": key }, label);
+}
+
+export const loading = () => h("p.note.loading", {}, "Loading…");
+
 export const facts = (...items) => items.filter(Boolean).join(" · ");
 
 /** An entry of a `dl`. */
@@ -23,16 +30,18 @@ export function figure(label, value, detail) {
 export function panel(id, title, aside, ...content) {
   return h(
     "section.panel",
-    { id, "aria-labelledby": `${id}-title` },
+    { id, tabindex: -1, "aria-labelledby": `${id}-title` },
     h("header", {}, h("h2", { id: `${id}-title` }, title), aside),
     content,
   );
 }
 
-/** The panel that `draw` makes of a reading's value. Until there is one, it says whether to wait, or why not. */
-export function whenRead({ value, old, problem }, id, title, draw) {
-  if (value === null)
-    return panel(id, title, null, problem ? alertLine(problem) : h("p.note.loading", {}, "Loading…"));
+/**
+ * The panel that `draw` makes of a reading's value. Until there is one, it says whether to wait, or why not.
+ * `controls` stay in the panel's header meanwhile, so that the reader can choose something else.
+ */
+export function whenRead({ value, old, problem }, id, title, draw, controls = null) {
+  if (value === null) return panel(id, title, controls, problem ? alertLine(problem) : loading());
   return markOld(draw(value), old);
 }
 

@@ -1,37 +1,35 @@
 // The list of pools, and the plain account of the chosen one. The app decides each pool's condition.
 
 import { linkTo } from "./address.js";
+import { explanations, severityRank, severityTone, withCode } from "./advice.js";
 import { h } from "./dom.js";
-import { ago, ahead, counted, fullClock, moment, nextTry, number, price, words } from "./format.js";
+import { ago, ahead, counted, fullClock, moment, money, number, words } from "./format.js";
 import { badge, bar, facts, panel, sign } from "./parts.js";
-
-/** By severity, worst first. */
-const TONES = new Map([
-  ["critical", "bad"],
-  ["warning", "warn"],
-  ["passive", "quiet"],
-  ["changing", "active"],
-  ["ok", "good"],
-]);
 
 /** The pools' names. */
 export function worstFirst(pools) {
-  const rank = (name) => [...TONES.keys()].indexOf(pools[name].condition.severity);
-  return Object.keys(pools).sort((a, b) => rank(a) - rank(b));
+  const rank = (name) => severityRank(pools[name].condition.severity);
+  const needsPerson = (name) => Number(pools[name].needs_person);
+  return Object.keys(pools).sort(
+    (a, b) => needsPerson(b) - needsPerson(a) || rank(a) - rank(b) || pools[b].short - pools[a].short,
+  );
 }
 
 /** Words for when the app last looked at a pool, if that is long ago. */
-export function sinceLastPass(pool) {
+export function sinceLastCheck(pool) {
   return pool.condition.code === "old_data"
-    ? `no pass since ${fullClock(moment(pool.updated_at), true)}`
+    ? `not checked since ${fullClock(moment(pool.updated_at), true)}`
     : null;
 }
 
-/** A tone and a label. A condition that was read long ago must not pass for the present one. */
+/** A tone and a label. A condition that was read long ago must not be taken for the present one. */
 function verdict({ condition }, old) {
-  return old
-    ? ["quiet", `Was: ${condition.label}`]
-    : [TONES.get(condition.severity) ?? "warn", condition.label];
+  return old ? ["quiet", `Was: ${condition.label}`] : [severityTone(condition.severity), condition.label];
+}
+
+export function conditionBadge(pool, old = null) {
+  const [tone, label] = verdict(pool, old);
+  return badge(label, tone);
 }
 
 export function poolList({ status, old }, chosen) {
@@ -54,7 +52,7 @@ export function poolList({ status, old }, chosen) {
         h("span.note", {}, facts(`${number(pool.ready)} ready`, `${number(pool.wanted)} wanted`)),
         kinds.map((kind) => badge(words(kind), "manual")),
       ),
-      h("span.reason", {}, [pool.condition.text, ...pool.why.map(({ text }) => text)].join(" ")),
+      h("span.reason", {}, [pool.condition.text, ...troubles(pool).map(({ text }) => text)].join(" ")),
     );
     return h("li", { "data-key": name }, link);
   });
@@ -63,33 +61,35 @@ export function poolList({ status, old }, chosen) {
 
 export function poolAccount(name, { status, now, old }) {
   const pool = status.pools[name];
-  const [tone, label] = verdict(pool, old);
   const details = facts(
+    pool.serves,
     `${pool.mode} mode`,
-    `${pool.demand} demand`,
-    pool.hourly_cost !== null && `${price(pool.hourly_cost)} an hour`,
+    pool.hourly_cost !== null && `${money(pool.hourly_cost, pool.currency)} an hour`,
     pool.evictions && counted(pool.evictions, "eviction"),
-    pool.updated_at && `last pass ${ago(pool.updated_at, now)}`,
+    pool.updated_at && `checked ${ago(pool.updated_at, now)}`,
   );
   return panel(
     "account",
     name,
-    [badge(label, tone), h("span.note.details", {}, details)],
-    h("p.lead", {}, pool.condition.text),
-    pool.in_force.length > 0 &&
-      h(
-        "ul.in-force",
-        { "aria-label": "In force" },
-        pool.in_force.map((each) => intervention(each, now)),
-      ),
-    pool.why.length > 0 &&
-      h(
-        "ul.why",
-        {},
-        pool.why.map((why) => explanation(why, now)),
-      ),
+    [conditionBadge(pool, old), h("span.note.details", {}, details)],
+    poolStory(pool, now),
     pool.forecast && forecast(pool.forecast),
   );
+}
+
+/** What waits, what is wrong and what an operator has put in force, as of `now`. */
+export function poolStory(pool, now) {
+  const inForce = pool.in_force.map((each) => intervention(each, now));
+  return [
+    h("p.lead", {}, pool.condition.text),
+    inForce.length > 0 && h("ul.in-force", { "aria-label": "In force" }, inForce),
+    explanations(troubles(pool), now),
+  ];
+}
+
+/** The warnings, and then the notes on what is routine. */
+function troubles({ warnings, why }) {
+  return [...warnings, ...why.filter((entry) => !entry.severity)];
 }
 
 function forecast({ spares, text }) {
@@ -100,10 +100,5 @@ function forecast({ spares, text }) {
 function intervention({ text, until, undo }, now) {
   const ending =
     until && (moment(until) > now ? `; lapses ${ahead(until, now)}.` : `; lapsed ${ago(until, now)}.`);
-  return h("li", {}, text, ending, h("span.help", {}, "To lift: ", h("code", {}, undo)));
-}
-
-function explanation(why, now) {
-  const next = why.next_try && ` ${nextTry(why.next_try, now)}.`;
-  return h("li", {}, why.text, next, why.help && h("span.help", {}, why.help));
+  return h("li", {}, withCode(text), ending, h("span.help", {}, "To lift: ", h("code", {}, undo)));
 }

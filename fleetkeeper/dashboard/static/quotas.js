@@ -1,4 +1,4 @@
-// The soft quotas that Fleetkeeper has learnt, fullest first.
+// The Azure quotas that Fleetkeeper has learnt, fullest first.
 
 import { h } from "./dom.js";
 import { ahead, moment, number } from "./format.js";
@@ -9,19 +9,23 @@ const fullness = (quota) => (quota.limit > 0 ? quota.used / quota.limit : 1);
 export function quotaList(quotas, now) {
   const several = new Set(quotas.map((quota) => quota.subscription)).size > 1;
   const rows = quotas.toSorted((a, b) => fullness(b) - fullness(a)).map((quota) => row(quota, several, now));
-  return panel("quotas", "Quotas", null, rows.length ? h("ul.rows", {}, rows) : note("None is known yet."));
+  return panel("quotas", "Azure quotas", null, h("ul.rows", {}, rows));
 }
 
 function row(quota, showSubscription, now) {
-  const full = fullness(quota) >= 1;
-  const amount = `${number(quota.used)} of ${number(quota.limit)} ${quota.unit === "vcpus" ? "vCPUs" : quota.unit}`;
+  const unit = quota.unit === "vcpus" ? "vCPUs" : quota.unit;
+  const full = !quota.guessed && fullness(quota) >= 1;
+  const isProbed = (full || quota.guessed) && moment(quota.next_probe) > now;
+  const amount = quota.guessed
+    ? `At least ${number(quota.limit)} ${unit} (a guess: Azure gave no figures), ${number(quota.used)} in use`
+    : `${number(quota.used)} of ${number(quota.limit)} ${unit}`;
   return h(
     "li",
     {},
-    h("div.line", {}, h("strong", {}, quota.name), full && h("span.condition", {}, sign("warn"), "Full")),
-    bar(1, [full ? "warn" : "full", fullness(quota)]),
+    h("div.line", {}, h("strong", {}, quota.title), full && h("span.condition", {}, sign("warn"), "Full")),
+    !quota.guessed && bar(1, [full ? "warn" : "full", fullness(quota)]),
     note(facts(amount, quota.region)),
     showSubscription && note(quota.subscription),
-    moment(quota.next_probe) > now && note(`Next probe ${ahead(quota.next_probe, now)}`),
+    isProbed && note(`Fleetkeeper checks whether it was raised ${ahead(quota.next_probe, now)}`),
   );
 }

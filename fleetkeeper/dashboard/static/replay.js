@@ -1,6 +1,6 @@
 // The report: the same panels over a recording of each case, with a slider for the moment shown.
 
-import { withPasses } from "./chart.js";
+import { withStatuses } from "./chart.js";
 import { h } from "./dom.js";
 import { clock, countTimeFrom, fullClock, moment } from "./format.js";
 import { badge, button, note, panel, sign } from "./parts.js";
@@ -12,7 +12,7 @@ async function unpack(base64) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-const NO_TASKS = { tasks: [], next: null, whyEmpty: "A report keeps only a job's first failed tasks." };
+const NO_TASKS = { tasks: [], next: null, whyEmpty: "A report keeps only a job's first failed and failing tasks." };
 
 /** The case on show, and its frame. */
 let recording = null;
@@ -20,10 +20,12 @@ let index = 0;
 
 function show(report) {
   const redraw = () => show(report);
+  const fleet = fleetView(recordedSource(recording), redraw);
   showPage({
+    titles: [fleet.title, report.title],
     status: slider(redraw),
     tools: searchBox(redraw),
-    content: [verdict(report, redraw), fleetView(recordedSource(recording), redraw)],
+    content: [verdict(report, redraw), fleet.content],
   });
 }
 
@@ -42,7 +44,7 @@ function moveTo(at) {
 
 /** A source as view.js describes it. */
 function recordedSource({ frames, marks, samples, started_at: startedAt }) {
-  const { status, jobs, failed_tasks: failedTasks, pools } = frames[index];
+  const { status, jobs, tasks, pools } = frames[index];
   const statuses = frames.slice(0, index + 1).map((frame) => frame.status);
   const reading = (value, problem = "") => ({ value: value ?? null, old: null, problem });
   const now = moment(status.now);
@@ -55,18 +57,28 @@ function recordedSource({ frames, marks, samples, started_at: startedAt }) {
     models: (name) => reading(pools[name].models),
     chart: (name) =>
       reading({
-        samples: withPasses(samplesSoFar(name), name, statuses),
+        samples: withStatuses(samplesSoFar(name), name, statuses),
         marks: marks[name],
         period: [moment(startedAt), now],
       }),
-    decisions: (name, limit) => reading(pools[name].decisions.slice(0, limit)),
+    statusAt: (name, at) =>
+      reading(
+        frames.findLast((frame) => moment(frame.status.now) <= at)?.status,
+        "The report has no record from so early.",
+      ),
+    decisions: (name, limit, span) => {
+      const isInSpan = ({ at }) => !span || (moment(at) >= span.since && moment(at) <= span.until);
+      return reading(pools[name].decisions.filter(isInSpan).slice(0, limit));
+    },
+    findJobs: (text, limit) =>
+      reading(jobs.filter(({ name }) => name.toLowerCase().includes(text.toLowerCase())).slice(0, limit)),
     jobs: (limit) => reading(jobs.slice(0, limit)),
     job: (id) =>
       reading(
         jobs.find((job) => job.id === id),
         "The report has no such job at this moment.",
       ),
-    tasks: (job, state, start) => reading(state && !start ? (failedTasks[job.id] ?? NO_TASKS) : NO_TASKS),
+    tasks: (job, state, start) => reading(state && !start ? (tasks[job.id]?.[state] ?? NO_TASKS) : NO_TASKS),
   };
 }
 
@@ -140,7 +152,6 @@ function troubleLine(redraw) {
 }
 
 unpack(document.getElementById("recording").textContent).then((report) => {
-  document.title = `${report.title} · Fleetkeeper`;
   const { cases } = report;
   openCase(cases.find(hasFailed) ?? cases.find(firstTrouble) ?? cases[0]);
   onNavigation(() => show(report));

@@ -1,11 +1,12 @@
-// A pool's scale sets: each one's model slots, last error, and nodes under the model that they run.
+// A pool's scale sets: each one's last error, and its nodes under the image that they run.
 
 import { findName } from "./address.js";
 import { h } from "./dom.js";
-import { ago, counted, nextTry, number, price } from "./format.js";
+import { ago, counted, nextTry, money, number } from "./format.js";
 import { describeNode, nodeCells, pickedNode, stateLegend } from "./nodes.js";
 import { badge, facts, note, panel, sign } from "./parts.js";
 
+export const NODES_TITLE = "Nodes by state and image";
 const MODEL_LIMIT = 10;
 const NEAR_LIMIT = 8;
 
@@ -20,12 +21,13 @@ export function scaleSets(pool, nodes, models, { linked, picked, pick }, now) {
   const linkedNode = nodes.find(({ name }) => name === linkedName);
   const bySet = Map.groupBy(nodes, (node) => node.scale_set);
   const cells = (group, label) => nodeCells(group, label, picked ?? linkedNode?.vm_id, pick);
-  const sets = Object.entries(pool.scale_sets).map(([name, set]) =>
-    scaleSet(name, set, modelGroups(name, bySet.get(name) ?? [], models.get(name) ?? [], cells), now),
-  );
+  const sets = Object.entries(pool.scale_sets).map(([name, set]) => {
+    const groups = modelGroups(name, set, bySet.get(name) ?? [], models.get(name) ?? [], cells);
+    return scaleSet(name, set, pool.currency, groups, now);
+  });
   return panel(
     "nodes",
-    "Nodes by state and model",
+    NODES_TITLE,
     nodes.length ? stateLegend(nodes) : note("The pool has no nodes."),
     linked && h("p.linked", { id: "linked-node" }, aboutLinkedNode(linkedNode, linked)),
     h(nodes.length > 400 ? "div.sets.dense" : "div.sets", {}, sets),
@@ -38,17 +40,17 @@ function aboutLinkedNode(node, typed) {
   return [h("strong", {}, node.name), ` · ${describeNode(node)}`];
 }
 
-function scaleSet(name, set, groups, now) {
+function scaleSet(name, set, currency, groups, now) {
   const details = facts(
     counted(set.nodes, "node"),
     set.upcoming && `${number(set.upcoming)} asked for`,
     set.size,
-    set.hourly_cost !== null && `${price(set.hourly_cost)} an hour`,
+    set.hourly_cost !== null && `${money(set.hourly_cost, currency)} an hour`,
   );
   const title = h(
     "div.title",
     {},
-    h("h3", {}, name),
+    h("h3", {}, `Scale set ${name}`),
     set.size && badge(set.spot ? "spot" : "regular"),
     set.halted && badge("rollout halted", "bad"),
     h("span.note", {}, details),
@@ -56,7 +58,7 @@ function scaleSet(name, set, groups, now) {
   return h(
     "article",
     { "data-key": name },
-    h("header", {}, title, slots(set.models)),
+    h("header", {}, title, set.models.at_most > 1 && slots(set.models)),
     lastError(set.last_error, now),
     groups,
   );
@@ -72,7 +74,7 @@ function slots({ at_least: least, at_most: most }) {
     near ? "div.slots.near" : "div.slots",
     {},
     near && sign("warn"),
-    h("span.note", {}, `${least === most ? most : `${least}–${most}`} of ${MODEL_LIMIT} models`),
+    h("span.note", {}, `${least === most ? most : `${least}–${most}`} image versions in use, of ${MODEL_LIMIT} that Azure allows`),
     h("span.boxes", { "aria-hidden": "true" }, boxes),
   );
 }
@@ -88,13 +90,13 @@ function lastError(error, now) {
   return h(error.live ? "details.error" : "details.error.past", {}, h("summary", {}, summary), error.message);
 }
 
-function modelGroups(setName, nodes, models, cells) {
+function modelGroups(setName, set, nodes, models, cells) {
   const byModel = Map.groupBy(nodes, (node) => (node.stale ? (node.model ?? -1) : Infinity));
   return [...byModel]
     .sort(([a], [b]) => b - a)
     .map(([id, group]) => {
       const model = models.find((entry) => (id === Infinity ? entry.latest : entry.id === id));
-      const label = id === Infinity ? "Latest model" : id < 0 ? "Unknown old models" : `Old model ${id}`;
+      const label = id === Infinity ? "Newest image" : id < 0 ? "Old image, version unknown" : `Old image, version ${id}`;
       return h(
         "div.model",
         { "data-key": id },
@@ -103,19 +105,20 @@ function modelGroups(setName, nodes, models, cells) {
           {},
           h("span", {}, label),
           " · ",
-          model?.bad && badge("bad", "bad"),
+          model?.bad && badge("does not work", "bad"),
           " ",
-          modelNote(group, model),
+          modelNote(group, model, id !== Infinity && set.latest_change),
         ),
         cells(group, `${setName}: ${label}`),
       );
     });
 }
 
-function modelNote(group, model) {
+function modelNote(group, model, lacks) {
   const text = facts(
     counted(group.length, "node"),
-    model?.changes.join("; "),
+    lacks && `lacks: ${lacks}`,
+    model?.changes.length && `changed: ${model.changes.join("; ")}`,
     model?.caller && `by ${model.caller}`,
   );
   return h("span.note", { title: text }, text);

@@ -1,7 +1,8 @@
 // What was decided and why, newest first.
 
+import { withCode } from "./advice.js";
 import { h } from "./dom.js";
-import { clockName, counted, datedClock, moment, number, sentenceCase } from "./format.js";
+import { clockName, counted, datedClock, datedMoment, moment, number, sentenceCase } from "./format.js";
 import { badge, facts, listEnd, note, panel, sign } from "./parts.js";
 
 /** The most that the app gives in one reply. */
@@ -12,9 +13,9 @@ const ACTIONS = new Map([
   ["start", ["good", "Start"]],
   ["upgrade", ["active", "Upgrade"]],
   ["reimage", ["active", "Reimage"]],
-  ["model", ["active", "New model"]],
+  ["model", ["active", "New image or settings"]],
   ["evicted", ["warn", "Evicted"]],
-  ["near_model_limit", ["warn", "Near the model limit"]],
+  ["near_model_limit", ["warn", "Too many image versions"]],
   ["lost", ["bad", "Lost"]],
   ["failed", ["bad", "Failed"]],
   ["halt", ["bad", "Rollout halted"]],
@@ -25,17 +26,20 @@ export function describeAction({ action }) {
   return ACTIONS.get(action) ?? ["quiet", sentenceCase(action)];
 }
 
-export function timeline(decisions, limit, showMore, now) {
+export const timelineTitle = (at) => (at === null ? "History" : `History around ${datedMoment(at)}`);
+
+/** `at` is the moment that the decisions lie around, or null if they are the latest. */
+export function timeline(decisions, at, limit, showMore, now) {
   const list = h(
     "ol.rows.decisions",
-    { tabindex: 0, "aria-label": "Decisions, newest first" },
+    { tabindex: 0, "aria-label": "History, newest first" },
     decisions.map((decision) => entry(decision, now)),
   );
   return panel(
     "timeline",
-    "Decisions",
-    h("span.note", {}, clockName()),
-    decisions.length ? list : note("Nothing has been decided yet."),
+    timelineTitle(at),
+    at === null && h("span.note", {}, clockName()),
+    decisions.length ? list : note(at === null ? "Nothing has happened yet." : "Nothing changed around then."),
     decisions.length >= limit &&
       listEnd(`The latest ${number(decisions.length)}.`, limit < MOST_DECISIONS && showMore),
   );
@@ -70,7 +74,7 @@ function entry(decision, now) {
         ),
         h("time.note", { datetime: decision.at }, datedClock(at, now)),
       ),
-      h("p", {}, decision.reason),
+      h("p", {}, withCode(decision.reason)),
       nodeNames(decision),
     ),
   );

@@ -7,6 +7,9 @@ from fleetkeeper.core.status import Explanation, PoolStatus
 from fleetkeeper.jobs.rules.shards import Totals
 from fleetkeeper.jobs.rules.spec import Job
 
+_KEEPS_FAILING_AFTER = 3
+"""A task that has failed this often is unlikely to succeed without a person's help."""
+
 
 def job_notes(job: Job, totals: Totals) -> Iterator[Explanation]:
     if job.cancelled_at is not None and totals.tasks.running:
@@ -27,26 +30,29 @@ def job_notes(job: Job, totals: Totals) -> Iterator[Explanation]:
 
 
 def _failing_note(job: Job, totals: Totals) -> Explanation:
-    named = ", ".join(map(str, totals.first_failing))
-    if totals.failing > len(totals.first_failing):
-        named += " and others"
-    if job.policy.failed_retries is None:
-        outlook = "This job has no limit on retries, so it cannot end while a task keeps failing."
+    worst, retries = totals.worst, job.policy.failed_retries
+    sentences = [counted(totals.failing, "task[s] [has|have] failed and [is|are] being tried again.")]
+    if worst:
+        sentences.append(f"Task {worst.task} has failed {counted(worst.times, 'time[s]')}.")
+    if retries is None:
+        sentences.append("This job has no limit on retries, so it cannot end while a task keeps failing.")
     else:
-        outlook = (
-            f"A task is given up once it has failed {counted(job.policy.failed_retries + 1, 'time[s]')}."
-        )
-    tasks = counted(totals.failing, "task[s] [has|have] failed and [is|are] being tried again")
+        sentences.append(f"A task is given up once it has failed {counted(retries + 1, 'time[s]')}.")
     return Explanation(
         code="failing_tasks",
         label=counted(totals.failing, "task[s] failing"),
         severity="warning",
-        text=f"{tasks}: {'task' if totals.failing == 1 else 'tasks'} {named}. {outlook}",
+        needs_person=worst is not None and worst.times >= _KEEPS_FAILING_AFTER,
+        text=" ".join(sentences),
         help=(
             "Read the output. If every attempt fails in the same way, retries will not help: mend the "
             f"command or its input, or stop the job with `fleetkeeper jobs cancel {job.id}`."
         ),
-        command=f"fleetkeeper jobs trace {job.id} {totals.first_failing[0]}",
+        command=(
+            f"fleetkeeper jobs trace {job.id} {worst.task}"
+            if worst
+            else f"fleetkeeper jobs tasks {job.id} --state failing"
+        ),
     )
 
 

@@ -5,7 +5,6 @@ size is at most `MAX_SHARDS` rows. A task changes only together with its shard, 
 """
 
 from collections.abc import Callable, Sequence
-from itertools import islice
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -34,6 +33,11 @@ class Retry(Struct, frozen=True, array_like=True, gc=False):
     """The `node_mark` of each node on which the task failed."""
 
 
+class Failures(Struct, frozen=True, array_like=True, gc=False):
+    task: int
+    times: int
+
+
 class Taken(NamedTuple):
     task: int
     tried: bool
@@ -53,6 +57,8 @@ class Shard(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     failed: bytes = b""
     failing: bytes = b""
     """Tasks that have failed or taken nodes down, and have retries left."""
+    worst: Failures | None = None
+    """The failing task that has failed most often. Once it ends, the next task to fail takes its place."""
     running: int = 0
     running_regular: int = 0
     succeeded: int = 0
@@ -127,13 +133,8 @@ class Shard(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     def after_attempt(
         self, task: int, was_regular: bool, outcome: Outcome, then: NextStep, now: float
     ) -> "Shard":
-        is_failing = outcome == "failed" or then.suspect or self.is_failing(task)
-        failing = _bits(self.failing) & ~self._bit(task)
-        if then.state == "queued" and is_failing:
-            failing |= self._bit(task)
         shard = replace(
-            self,
-            failing=_bitmap(failing),
+            self._with_failures(task, then.failures),
             running=self.running - 1,
             running_regular=self.running_regular - was_regular,
             lost_attempts=self.lost_attempts + (outcome == "lost"),
@@ -152,6 +153,14 @@ class Shard(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
             else self.takes_nodes_down
         )
         return replace(shard, failed=failed, takes_nodes_down=named)
+
+    def _with_failures(self, task: int, times: int) -> "Shard":
+        """The shard with the task marked as failing, or with its mark removed if `times` is 0."""
+        others = _bits(self.failing) & ~self._bit(task)
+        worst = self.worst if self.worst and self.worst.task != task else None
+        if times and (worst is None or times > worst.times):
+            worst = Failures(task, times)
+        return replace(self, failing=_bitmap(others | self._bit(task) if times else others), worst=worst)
 
     def for_finished_job(self) -> "Shard":
         """The shard as a finished job keeps it. Its waiting retries start afresh if the job is retried."""
@@ -200,7 +209,7 @@ class Totals(Struct, frozen=True, kw_only=True):
     finished_at: float | None
     failing: int = 0
     """How many tasks have failed and have retries left."""
-    first_failing: tuple[int, ...] = ()
+    worst: Failures | None = None
 
 
 def totals(job: Job, shards: Sequence[Shard]) -> Totals:
@@ -208,7 +217,6 @@ def totals(job: Job, shards: Sequence[Shard]) -> Totals:
     waiting, running = sum(shard.queued for shard in shards), sum(shard.running for shard in shards)
     cancelled = 0 if job.cancelled_at is None else waiting
     finished = running == 0 and waiting == cancelled
-    failing = (task for shard in shards if shard.failing for task in shard.failing_tasks())
     return Totals(
         tasks=Counts(
             queued=waiting - cancelled,
@@ -222,7 +230,7 @@ def totals(job: Job, shards: Sequence[Shard]) -> Totals:
         takes_nodes_down=sorted(task for shard in shards for task in shard.takes_nodes_down),
         finished_at=max(job.cancelled_at or 0, *(shard.ended_at for shard in shards)) if finished else None,
         failing=sum(_bits(shard.failing).bit_count() for shard in shards),
-        first_failing=tuple(islice(failing, _MAX_NAMED_TASKS)),
+        worst=max(filter(None, (shard.worst for shard in shards)), key=lambda each: each.times, default=None),
     )
 
 

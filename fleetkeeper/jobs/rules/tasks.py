@@ -173,6 +173,8 @@ class NextStep(NamedTuple):
     takes_nodes_down: bool = False
     avoid: tuple[int, ...] = ()
     """The `node_mark` of each node on which the task failed."""
+    failures: int = 0
+    """How often a task that is queued again has failed, counting the nodes that it may have taken down."""
 
 
 def end(task: Task, attempt: Attempt, policy: Policy) -> tuple[Task, NextStep]:
@@ -197,7 +199,9 @@ def end(task: Task, attempt: Attempt, policy: Policy) -> tuple[Task, NextStep]:
     regular = _reached(task.evictions, policy.regular_after)
     failed_on = dict.fromkeys(node_mark(each.vm_id) for each in reversed(task.attempts) if each.went_wrong)
     suspect = task.node_failures >= SUSPECT_AFTER
-    return task, NextStep("queued", delay, regular, suspect, avoid=tuple(failed_on)[:AVOIDED_NODES])
+    avoid = tuple(failed_on)[:AVOIDED_NODES]
+    failures = task.failures + (task.node_failures if suspect else 0)
+    return task, NextStep("queued", delay, regular, suspect, avoid=avoid, failures=failures)
 
 
 def _reached(count: int, limit: int | None) -> bool:

@@ -27,12 +27,15 @@ def cost(
     by: Annotated[
         list[str] | None,
         typer.Option(
-            help="day, month, pool, repository, tag:NAME or tags. Join several with commas.",
+            help="Group by day, month, pool, repository, tag:NAME or tags. Join several with commas.",
             show_default="pool",
         ),
     ] = None,
     days: Annotated[
-        int | None, typer.Option(min=1, help="How many, up to the last.", show_default=str(DEFAULT_DAYS))
+        int | None,
+        typer.Option(
+            min=1, help="How many days to show, ending with the last day.", show_default=str(DEFAULT_DAYS)
+        ),
     ] = None,
     start: Annotated[
         datetime | None,

@@ -44,12 +44,12 @@ class TaskState(StrEnum):
 
 @app.command("list")
 def list_jobs(
-    pool: Annotated[str | None, typer.Option(help="Only this pool's.")] = None,
+    pool: Annotated[str | None, typer.Option(help="List only this pool's jobs.")] = None,
     search: Annotated[str | None, typer.Option(help="Only those with these words in their name.")] = None,
-    limit: Annotated[int, typer.Option(help="At most so many.")] = 50,
+    limit: Annotated[int, typer.Option(help="List at most this many jobs.")] = 50,
     as_json: AsJson = False,
 ) -> None:
-    """List jobs: the unfinished, then the newest."""
+    """List jobs. Unfinished jobs come first, then the newest."""
     listing = JobList(connect().jobs.list(pool, search=search, limit=limit))
     if as_json:
         emit_json(listing)
@@ -181,7 +181,9 @@ def trace(job_id: JobId, index: Index, as_json: AsJson = False) -> None:
 def logs(
     job_id: JobId,
     index: Index,
-    attempt: Annotated[int | None, typer.Option(help="Default: the last that has a log.")] = None,
+    attempt: Annotated[
+        int | None, typer.Option(help="Which attempt to print. By default, the last that has a log.")
+    ] = None,
     live: Annotated[
         bool, typer.Option("--follow", "-f", help="Print output as it comes, until the task ends.")
     ] = False,

@@ -14,21 +14,30 @@ from fleetkeeper.common.errors import Refused
 from fleetkeeper.jobs.rules import parameter_file
 from fleetkeeper.jobs.rules.parameters import Row
 
-Limit = Annotated[str, typer.Option(metavar="N", help="A number, never or unlimited.")]
-Delay = Annotated[str, typer.Option(metavar="DURATION", help="The wait before such a retry.")]
+LostRetries = Annotated[
+    str, typer.Option(metavar="N", help="Retries of a task whose VM was lost: a number, never or unlimited.")
+]
+FailedRetries = Annotated[
+    str, typer.Option(metavar="N", help="Retries of a task that failed: a number, never or unlimited.")
+]
+Delay = Annotated[
+    str, typer.Option(metavar="DURATION", help="How long to wait before each of those retries.")
+]
 
 
 def submit(
     command: Annotated[list[str], typer.Argument(help="The program and its arguments, after --.")],
-    pool: Annotated[str, typer.Option(help="A pool with demand jobs.")],
-    count: Annotated[int | None, typer.Option(help="How many tasks. Default 1.")] = None,
+    pool: Annotated[str, typer.Option(help="The pool to run in. Its demand must be of the type jobs.")],
+    count: Annotated[int | None, typer.Option(help="How many tasks to run. By default, one.")] = None,
     parameters: Annotated[
         Path | None,
-        typer.Option(help="CSV or JSON Lines, a task a line. {{name}} in an argument is filled in."),
+        typer.Option(help="CSV or JSON Lines, with a line for each task. Its fields fill in {{name}}."),
     ] = None,
     workdir: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Each task starts in a copy of it, less secrets and ignored files."),
+        typer.Option(
+            metavar="DIR", help="Start each task in a copy of this folder, without secrets or ignored files."
+        ),
     ] = None,
     include: Annotated[
         list[str] | None,
@@ -42,29 +51,40 @@ def submit(
     after: Annotated[
         str | None, typer.Option(metavar="JOB", help="Start once that job has succeeded, with its outputs.")
     ] = None,
-    name: Annotated[str, typer.Option(help="Default: the program.")] = "",
-    cpus: Annotated[float, typer.Option(help="For each task.")] = 1,
-    memory_gb: Annotated[float, typer.Option(help="For each task.")] = 0,
+    name: Annotated[str, typer.Option(help="The job's name. By default, the program's name.")] = "",
+    cpus: Annotated[float, typer.Option(help="How many CPUs each task needs.")] = 1,
+    memory_gb: Annotated[float, typer.Option(help="How much memory each task needs.")] = 0,
     enforce_memory: Annotated[
         bool, typer.Option("--enforce-memory", help="Kill a task that uses more than --memory-gb.")
     ] = False,
-    gpus: Annotated[int, typer.Option(help="For each task.")] = 0,
-    env: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="May be repeated.")] = None,
-    timeout: Annotated[str | None, typer.Option(metavar="DURATION", help="For each attempt.")] = None,
-    priority: Annotated[int, typer.Option(help="Higher goes first.")] = 0,
-    lost_retries: Limit = "unlimited",
+    gpus: Annotated[int, typer.Option(help="How many GPUs each task needs.")] = 0,
+    env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Set an environment variable. May be repeated."),
+    ] = None,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Stop an attempt that runs for longer than this.")
+    ] = None,
+    priority: Annotated[int, typer.Option(help="Jobs with a higher priority run first.")] = 0,
+    lost_retries: LostRetries = "unlimited",
     lost_delay: Delay = "5s",
-    failed_retries: Limit = "2",
+    failed_retries: FailedRetries = "2",
     failed_delay: Delay = "15s",
-    regular_after: Annotated[int | None, typer.Option(help="Evictions before a task leaves spot.")] = None,
+    regular_after: Annotated[
+        int | None, typer.Option(help="Move a task from spot to regular VMs after this many evictions.")
+    ] = None,
     max_node_failures: Annotated[
-        str, typer.Option(metavar="N", help="Stop a task once so many nodes failed under it; or unlimited.")
+        str,
+        typer.Option(
+            metavar="N", help="Give up on a task once this many nodes have died running it, or unlimited."
+        ),
     ] = "4",
     keep_logs: Annotated[
         bool, typer.Option("--keep-logs", help="Store full output in Blob storage.")
     ] = False,
     idempotency_key: Annotated[
-        str | None, typer.Option(help="Submitting it again gives the same job.")
+        str | None,
+        typer.Option(help="Submitting again with the same key gives the same job, not a second one."),
     ] = None,
     reason: Reason = None,
     as_json: AsJson = False,

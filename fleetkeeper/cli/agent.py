@@ -2,7 +2,7 @@
 
 import typer
 
-PASS_THROUGH = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
+CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 """The `agent` command's context settings: the agent reads its own options, as it does in the zipapp."""
 
 

@@ -7,7 +7,7 @@ import typer
 from fleetkeeper.cli.client import connect
 from fleetkeeper.cli.output import AsJson, emit_json, note, say
 from fleetkeeper.common.errors import Refused
-from fleetkeeper.config.fields import MAX_NODES
+from fleetkeeper.common.limits import MAX_NODES
 from fleetkeeper.formats.views import Done
 
 PoolOrAll = Annotated[

@@ -2,49 +2,60 @@
 
 import io
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from fleetkeeper import __version__
-from fleetkeeper.cli import (
-    agent,
-    backup,
-    commands,
-    config,
-    cost,
-    demo,
-    doctor,
-    github,
-    history,
-    init,
-    jobs,
-    keys,
-    models,
-    nodes,
-    poison,
-    quota,
-    removal,
-    replay,
-    selftest,
-    serve,
-    simulate,
-    status,
-    why,
-)
 from fleetkeeper.cli.errors import Failed
 from fleetkeeper.cli.help import PlainHelpGroup
 from fleetkeeper.cli.output import note
 from fleetkeeper.common.errors import Forbidden, Refused, Unauthorized
 
-app = typer.Typer(
-    cls=PlainHelpGroup,
-    help="Keeps CI and batch workers on Azure at the right size and on the current image.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+_COMMANDS: dict[str, dict[str, str]] = {
+    "Try it": {
+        "demo": "demo.demo",
+        "replay": "replay.replay",
+        "simulate": "simulate.simulate",
+        "serve": "serve.serve",
+    },
+    "Set it up": {
+        "init": "init.init",
+        "doctor": "doctor.doctor",
+        "selftest": "selftest.selftest",
+        "join-token": "keys.join_token",
+        "agent": "agent.agent",
+        "github": "github.app",
+        "config": "config.app",
+        "keys": "keys.app",
+    },
+    "Look": {
+        "status": "status.status",
+        "why": "why.why",
+        "nodes": "nodes.nodes",
+        "cost": "cost.cost",
+        "history": "history.history",
+        "audit": "history.audit",
+        "whoami": "keys.whoami",
+        "models": "models.app",
+        "quota": "quota.app",
+    },
+    "Steer": {
+        "pause": "commands.pause",
+        "resume": "commands.resume",
+        "override": "commands.override",
+        "drain": "removal.drain",
+        "detach": "removal.detach",
+        "backup": "backup.backup",
+        "restore": "backup.restore",
+        "jobs": "jobs.app",
+        "node": "nodes.app",
+        "poison": "poison.app",
+    },
+}
+"""For each panel of the help, its commands, each with where in this package its function or group is."""
 
 
 def _print_version(asked: bool) -> None:
@@ -53,7 +64,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
@@ -62,40 +72,36 @@ def _options(
     pass
 
 
-_COMMANDS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Try it": (demo.demo, replay.replay, simulate.simulate, serve.serve),
-    "Set it up": (init.init, doctor.doctor, selftest.selftest, keys.join_token),
-    "Look": (status.status, why.why, nodes.nodes, cost.cost, history.history, history.audit, keys.whoami),
-    "Steer": (
-        commands.pause,
-        commands.resume,
-        commands.override,
-        removal.drain,
-        removal.detach,
-        backup.backup,
-        backup.restore,
-    ),
-}
-for _panel, _commands in _COMMANDS.items():
-    for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
-app.command(context_settings=agent.PASS_THROUGH, rich_help_panel="Set it up")(agent.agent)
-app.add_typer(github.app, name="github", rich_help_panel="Set it up")
-app.add_typer(config.app, name="config", rich_help_panel="Set it up")
-app.add_typer(keys.app, name="keys", rich_help_panel="Set it up")
-app.add_typer(models.app, name="models", rich_help_panel="Look")
-app.add_typer(quota.app, name="quota", rich_help_panel="Look")
-app.add_typer(jobs.app, name="jobs", rich_help_panel="Steer")
-app.add_typer(nodes.app, name="node", rich_help_panel="Steer")
-app.add_typer(poison.app, name="poison", rich_help_panel="Steer")
+def build_app(wanted: str = "") -> typer.Typer:
+    """If `wanted` names a command, only that one is imported, so that it starts quickly."""
+    app = typer.Typer(
+        cls=PlainHelpGroup,
+        callback=_options,
+        help="Keeps CI and batch workers on Azure at the right size and on the current image.",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    commands = [(panel, *each) for panel, places in _COMMANDS.items() for each in places.items()]
+    for panel, name, place in [each for each in commands if each[1] == wanted] or commands:
+        module_name, attribute = place.split(".")
+        module = import_module(f"fleetkeeper.cli.{module_name}")
+        command = getattr(module, attribute)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name, rich_help_panel=panel)
+        else:
+            settings = getattr(module, "CONTEXT_SETTINGS", None)
+            app.command(name, context_settings=settings, rich_help_panel=panel)(command)
+    return app
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Exits 0 when done, 1 when it failed, and 2 for wrong usage or input."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = sys.argv[1:] if argv is None else list(argv)
     try:
-        app(argv, prog_name="fleetkeeper")
+        build_app(arguments[0] if arguments else "")(arguments, prog_name="fleetkeeper")
     except (Refused, Failed) as error:
         note(str(error), "red")
         sys.exit(1 if isinstance(error, Failed | Unauthorized | Forbidden) else 2)

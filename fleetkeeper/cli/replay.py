@@ -16,9 +16,9 @@ from fleetkeeper.cli.output import AsJson, emit_json, note, say, table
 from fleetkeeper.cli.replay_progress import Steps
 from fleetkeeper.common.durations import parse_duration
 from fleetkeeper.common.errors import Refused
+from fleetkeeper.common.limits import MAX_NODES
 from fleetkeeper.config import Config
 from fleetkeeper.config.document import MAX_BYTES
-from fleetkeeper.config.fields import MAX_NODES
 from fleetkeeper.config.parse import parse_config
 
 if TYPE_CHECKING:

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime
-from typing import Any, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
 
 from fleetkeeper import settings
 from fleetkeeper.client.connection import TIMEOUT, Connection, Token, path
-from fleetkeeper.client.jobs import Jobs
 from fleetkeeper.client.sign_in import azure_cli_login
 from fleetkeeper.common.errors import Refused
 from fleetkeeper.core.node.states import Order
@@ -40,6 +40,9 @@ from fleetkeeper.formats.views import (
     Rollback,
 )
 
+if TYPE_CHECKING:
+    from fleetkeeper.client.jobs import Jobs
+
 Time = str | datetime
 """A moment, or text that is ISO 8601 or a duration ago such as `3h`. A naive `datetime` is local time."""
 
@@ -58,7 +61,13 @@ class Client:
         if not (token or key):
             token, key = credential_from(os.environ)
         self.http = Connection(url, key, token, timeout)
-        self.jobs = Jobs(self.http)
+
+    @cached_property
+    def jobs(self) -> "Jobs":
+        """Batch jobs. Their code is imported on first use, so that other commands start sooner."""
+        from fleetkeeper.client.jobs import Jobs
+
+        return Jobs(self.http)
 
     def __repr__(self) -> str:
         return f"Client({self.http.url!r})"

@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, WithJsonSchema
 
 from fleetkeeper.common.durations import format_duration, parse_duration
+from fleetkeeper.common.limits import MAX_NODES
 
-MAX_NODES = 100_000
 UNLIMITED = "unlimited"
 _MOST_JOBS = 1_000_000
 

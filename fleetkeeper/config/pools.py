@@ -14,9 +14,9 @@ from pydantic import (
     model_validator,
 )
 
+from fleetkeeper.common.limits import MAX_NODES
 from fleetkeeper.config.demand import KNOWS_WHO_IS_BUSY, AnyDemand
 from fleetkeeper.config.fields import (
-    MAX_NODES,
     UNLIMITED,
     Amount,
     Count,

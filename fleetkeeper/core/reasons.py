@@ -1,8 +1,10 @@
 """Why a node can be closed, and what follows from each reason. One table says it all."""
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from fleetkeeper.config import Pool
+if TYPE_CHECKING:
+    # The client imports this module, and starts much sooner without the configuration's models.
+    from fleetkeeper.config import Pool
 
 Action = Literal["reimage", "remove", "park", "start"]
 
@@ -111,16 +113,16 @@ _RULES_WITHOUT_LAUNCHES: dict[Reason, Rule] = RULES | {
 _RANKS = {reason: rank for rank, reason in enumerate(RULES)}
 
 
-def rule_for(reason: Reason, pool: Pool) -> Rule:
+def rule_for(reason: Reason, pool: "Pool") -> Rule:
     return (RULES if pool.owns_size else _RULES_WITHOUT_LAUNCHES)[reason]
 
 
-def action_for(reason: Reason | None, pool: Pool) -> Action | None:
+def action_for(reason: Reason | None, pool: "Pool") -> Action | None:
     """Return what is to become of a node that is closed for this reason. An open node has no reason."""
     return None if reason is None else rule_for(reason, pool).action
 
 
-def standing_of(reason: Reason | None, pool: Pool) -> Standing | None:
+def standing_of(reason: Reason | None, pool: "Pool") -> Standing | None:
     return None if reason is None else rule_for(reason, pool).standing
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from fleetkeeper.config.fields import MAX_NODES
+from fleetkeeper.common.limits import MAX_NODES
 from fleetkeeper.core.node.states import Order, Phase
 from fleetkeeper.core.reasons import Reason
 from fleetkeeper.core.status import Decision, ModelRange, Sample

@@ -5,8 +5,8 @@ from dataclasses import replace as with_fields
 
 from msgspec.structs import replace
 
+from fleetkeeper.common.limits import MAX_NODES
 from fleetkeeper.compute.scale_set.ledger import ScaleSetLedger
-from fleetkeeper.config.fields import MAX_NODES
 from fleetkeeper.core import cloud
 from fleetkeeper.core.demand import Demand, Load
 from fleetkeeper.core.forecast import DemandHistory

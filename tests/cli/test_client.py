@@ -182,6 +182,14 @@ def test_what_config_check_prints_checks_the_same(tmp_path):
     assert (first.code, "idle_timeout: 10m" in first.out) == (0, True)
 
 
+def test_status_imports_neither_other_commands_nor_the_configuration():
+    script = (
+        "import sys; from fleetkeeper.cli.main import build_app; build_app('status'); print(*sys.modules)"
+    )
+    imported = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert not {"pydantic", "fleetkeeper.cli.replay", "fleetkeeper.jobs"} & set(imported.stdout.split())
+
+
 def test_help_imports_no_azure_sdk():
     script = (
         "import atexit, sys; from fleetkeeper.cli.main import main\n"

@@ -15,7 +15,7 @@ from typer.main import get_command
 
 from fleetkeeper import client
 from fleetkeeper.api.table import AGENT_ROUTES, ROUTES
-from fleetkeeper.cli.main import app as cli
+from fleetkeeper.cli.main import build_app
 from fleetkeeper.common.errors import Refused
 from fleetkeeper.config.parse import parse_config
 from fleetkeeper.config.schema import json_schema
@@ -68,7 +68,7 @@ def missing_commands(page):
 def missing_flags(page):
     """A flag that stands alone in a span may be any command's."""
     shown = {match[0] for span in manual.spans_in(page) if (match := FLAG.match(span))}
-    return shown - flags_under(get_command(cli))
+    return shown - flags_under(get_command(build_app()))
 
 
 @cache

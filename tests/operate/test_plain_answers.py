@@ -8,7 +8,7 @@ from typing import get_args
 import pytest
 from typer.main import get_command
 
-from fleetkeeper.cli.main import app as cli
+from fleetkeeper.cli.main import build_app
 from fleetkeeper.common.durations import format_time, parse_past_time
 from fleetkeeper.common.wording import money
 from fleetkeeper.config import Pool
@@ -176,7 +176,7 @@ def commands_under(command, words=()):
 
 
 def test_help_is_in_sentences_and_shows_no_python_type():
-    for words, command in commands_under(get_command(cli)):
+    for words, command in commands_under(get_command(build_app())):
         for text in (command.help, *(parameter.help for parameter in command.params)):
             assert text and text.strip().endswith(".") and not JARGON.search(text), (words, text)
     for words in (["--help"], ["replay", "--help"], ["jobs", "submit", "--help"], ["config", "diff", "-h"]):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pytest
 from typer.main import get_command
 
-from fleetkeeper.cli.main import app as cli
+from fleetkeeper.cli.main import build_app
 from tests.support.shared import ROOT
 
 RELEASE = "93b6fd0"
@@ -92,7 +92,7 @@ def commands_in(code):
 
 def find_command(arguments):
     """The CLI's command that these arguments call, and the arguments that follow its name."""
-    command, rest = get_command(cli), list(arguments)
+    command, rest = get_command(build_app()), list(arguments)
     while rest and rest[0] in getattr(command, "commands", ()):
         command = command.commands[rest.pop(0)]
     if command.name == "models" and rest:

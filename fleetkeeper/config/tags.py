@@ -1,16 +1,12 @@
 """A pool's `tags`, by which its cost is reported. As in Azure, a tag's name matches in any letter case."""
 
-import unicodedata
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from fleetkeeper.common.tags import tag_value
+
 MAX_TAGS = 20
-
-
-def tag_value(typed: str) -> str:
-    """Values that look alike must be equal, or one team's cost would be split over two rows."""
-    return unicodedata.normalize("NFC", typed.strip())
 
 
 def _distinct(tags: dict[str, str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from fleetkeeper.common.errors import Refused
-from fleetkeeper.config.tags import tag_value
+from fleetkeeper.common.tags import tag_value
 from fleetkeeper.cost.records import Tally, Used
 from fleetkeeper.cost.repositories import HOW_COST_IS_SHARED, by_repository
 

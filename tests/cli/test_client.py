@@ -17,7 +17,7 @@ from tests.support.shared import ROOT
 
 KEY = "the-function-key"
 AUDIENCE = "11111111-2222-3333-4444-555555555555"
-EMPTY = msgspec.to_builtins(Status(now="2026-01-05T10:15:00Z", pools={}, quotas=[]))
+EMPTY = json.loads(msgspec.json.encode(Status(now="2026-01-05T10:15:00Z", pools={}, quotas=[])))
 
 
 class Handler(BaseHTTPRequestHandler):

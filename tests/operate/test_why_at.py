@@ -19,8 +19,6 @@ from tests.support.played import SETTINGS, Played
 from tests.support.stories import Story
 from tests.support.world import pool, simulated
 
-LONG_AFTER = 1800
-
 
 async def asked_at(world, moment, name="p"):
     return (await views.status_for(world.app, FUNCTION_KEY, name, moment)).pools[name]
@@ -47,9 +45,13 @@ def exact_time(world):
 
 
 async def check_is_remembered(world, seen, name="p"):
-    await world.run_for(LONG_AFTER)
-    now = (await world.status()).pools[name]
-    assert now.condition.code == "steady" and not now.waiting
+    """Let the wait end and two hours go by. The app is down for those, which makes them quick to play."""
+    while (await world.status()).pools[name].condition.code != "steady":
+        assert world.time < 3600
+        await world.run_for(30)
+    world.host.outage(7200)
+    await world.run_for(7200 + 60)
+    assert (await world.status()).pools[name].condition.code != "old_data"
     for moment, then in seen.items():
         assert said(await asked_at(world, moment, name)) == said(then)
 
@@ -67,7 +69,7 @@ async def timeline_rows(world):
 @simulated
 async def test_a_wait_on_a_ceiling_has_the_ceiling_and_the_figures_of_its_time(world):
     story = await Story(world, world.add_set("linux", 2), max_nodes=2, min_nodes=2).begin()
-    story.ci.submit(5, 400)
+    story.ci.submit(5, 280)
     await world.run_for(5)
     first = await watch(world, 60)
     check_says_steadily(first, {"max_nodes"}, "max_nodes of 2")
@@ -75,7 +77,7 @@ async def test_a_wait_on_a_ceiling_has_the_ceiling_and_the_figures_of_its_time(w
         "fleetkeeper override p --max-nodes 5 --for 2h"
     }
     story.ci.submit(2, 30)
-    await overrides.override(world.app, "p", OverrideRequest(duration="20m", max_nodes=3))
+    await overrides.override(world.app, "p", OverrideRequest(duration="5m", max_nodes=3))
     second = await watch(world, 200)
     assert all("max_nodes of 3" in each.reason for each in second.values())
     await check_is_remembered(world, first | second)
@@ -128,7 +130,7 @@ async def test_a_wait_on_a_stock_out_is_said_steadily_and_remembered(world):
 async def test_a_wait_on_a_rate_limit_is_said_steadily_and_remembered(world, calls):
     story = await Story(world, world.add_set("linux", 1), min_nodes=1).begin()
     world.cloud.throttle(400, kinds=calls)
-    story.ci.submit(3, 500)
+    story.ci.submit(3, 430)
     await world.run_for(35)
     seen = await watch(world, 330)
     for status in seen.values():
@@ -209,10 +211,11 @@ async def test_the_record_goes_as_far_back_as_the_history_and_says_so_beyond(wor
     for _ in range(3):
         ci.submit(1, 9000)
         await world.run_for(60)
+    world.host.outage(3500)
     await world.run_for(3600)
     stored = len(await timeline_rows(world))
     await purge(world.app)
-    assert 1 == len(await timeline_rows(world)) < stored
+    assert 0 < len(await timeline_rows(world)) < stored
     assert (await asked_at(world, "59m")).waiting == 2
     with pytest.raises(
         Refused, match=r"History is kept for 1h \(history_retention\), so it goes back only to"

@@ -9,8 +9,8 @@ import typer
 
 from fleetkeeper.cli.errors import Failed
 from fleetkeeper.cli.files import read_file
-from fleetkeeper.cli.login import Subscription, read_targets, with_azure
-from fleetkeeper.cli.output import AsJson, counted, emit_json, say, styled, table
+from fleetkeeper.cli.login import Subscription, machine_defaults, read_targets, with_azure
+from fleetkeeper.cli.output import AsJson, counted, emit_json, note, say, styled, table
 from fleetkeeper.common.errors import Refused
 
 if TYPE_CHECKING:
@@ -40,8 +40,9 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Find Azure settings that conflict with Fleetkeeper, and say how to fix them. Needs no deployment."""
-    from fleetkeeper.adoption.doctor import diagnose
-    from fleetkeeper.adoption.targets import find_sets
+    from fleetkeeper.adoption.doctor import Report, diagnose
+    from fleetkeeper.adoption.starter import NO_SCALE_SET_NEEDED
+    from fleetkeeper.adoption.targets import EmptyGroup, find_sets
 
     if not targets and not Path(_DEFAULT_FILE).exists():
         raise Refused(
@@ -49,13 +50,19 @@ def doctor(
         )
     files = [text for text in targets or [_DEFAULT_FILE] if _is_file(text)]
     pools = _pools(files)
-    configured = [entry.ref for pool in pools.values() for entry in pool.scale_sets]
+    configured = [entry.ref for pool in pools.values() if not pool.machines for entry in pool.scale_sets]
     named = read_targets([text for text in targets or () if text not in files], subscription)
 
     async def examine(azure: "TerminalCompute") -> "Report":
         return await diagnose(azure, await find_sets(azure, [*configured, *named]), pools, os.environ)
 
-    report = with_azure(examine)
+    try:
+        report = with_azure(examine)
+    except EmptyGroup as empty:
+        if files or len(named) > 1:
+            raise
+        note(f"{empty} {NO_SCALE_SET_NEEDED}")
+        report = Report(ok=True, scale_sets=[], sources=[], advice=())
     (emit_json if as_json else _show)(report)
     if not report.ok:
         raise Failed("Fix each problem before Fleetkeeper grows or manages that set.")
@@ -71,23 +78,35 @@ def _pools(files: Sequence[str]) -> dict[str, "Pool"]:
 
     if len(files) > 1:
         raise Refused("Give one configuration file at a time.")
-    return parse_config(read_file(Path(files[0]), MAX_BYTES)).pools if files else {}
+    pools = parse_config(read_file(Path(files[0]), MAX_BYTES)).pools if files else {}
+    return {name: _with_place(pool) for name, pool in pools.items()}
+
+
+def _with_place(pool: "Pool") -> "Pool":
+    """Fill in the deployment's group and subnet, where the pool has machines and names none."""
+    if pool.machines is None:
+        return pool
+    return pool.model_copy(update={"machines": pool.machines.with_defaults(*machine_defaults())})
 
 
 def _show(report: "Report") -> None:
     names = [found.name.lower() for found in report.scale_sets]
     labels = [s.name if names.count(s.name.lower()) == 1 else s.id for s in report.scale_sets]
-    table(_COLUMNS, map(_row, labels, report.scale_sets))
+    if labels:
+        table(_COLUMNS, map(_row, labels, report.scale_sets))
     for label, found in zip(labels, report.scale_sets, strict=True):
         _section(label, found.findings)
+    for machines in report.machines:
+        _section(f"Machines of pool {machines.pool}", machines.findings, machines.answer)
     for source in report.sources:
         _section(f"Demand of pool {source.pool}", source.findings, source.answer)
     _section("Terraform", report.advice)
     troubled = sum(any(f.severity == "problem" for f in s.findings) for s in report.scale_sets)
     failing = sum(any(f.severity == "problem" for f in s.findings) for s in report.sources)
     sources = f" The demand of {counted(failing, 'pool')} cannot be read." if failing else ""
-    say()
-    say(f"{counted(len(labels), 'scale set')} examined, {troubled or 'none'} with a problem.{sources}")
+    if labels:
+        say()
+        say(f"{counted(len(labels), 'scale set')} examined, {troubled or 'none'} with a problem.{sources}")
 
 
 def _row(label: str, s: "SetReport") -> Sequence[object]:

@@ -28,9 +28,9 @@ def init(
 ) -> None:
     """Write a first fleet.yaml from the scale sets that you have. Its pools only observe."""
     from fleetkeeper.adoption.node_pools import handover
-    from fleetkeeper.adoption.starter import starter_config
+    from fleetkeeper.adoption.starter import MACHINES_STARTER, NO_SCALE_SET_NEEDED, starter_config
     from fleetkeeper.adoption.survey import Surveyor
-    from fleetkeeper.adoption.targets import find_sets, surveyed
+    from fleetkeeper.adoption.targets import EmptyGroup, find_sets, surveyed
 
     prints = str(output) == "-"
     if not prints and not force and output.exists():
@@ -41,13 +41,20 @@ def init(
         refs = await find_sets(azure, wanted)
         return list(map(surveyed, refs, await Surveyor(azure).survey_all(refs)))
 
-    surveys = with_azure(survey)
-    text = starter_config(surveys)
+    try:
+        surveys = with_azure(survey)
+    except EmptyGroup as empty:
+        if len(wanted) > 1:
+            raise
+        note(f"{empty} {NO_SCALE_SET_NEEDED}")
+        surveys = []
+    text = starter_config(surveys) if surveys else MACHINES_STARTER
     if prints:
         print(text, end="")
         return
     _write(output, text, force)
-    note(f"Wrote {output}: {counted(len(surveys), 'pool')} in observe mode.")
+    written = f"{counted(len(surveys), 'pool')} in observe mode" if surveys else "1 pool of machines"
+    note(f"Wrote {output}: {written}.")
     for line in (line for found in surveys for line in handover(found)):
         note(line)
     note(f"Next: fleetkeeper doctor {shlex.quote(str(output))}")

@@ -6,6 +6,9 @@ from unittest.mock import patch
 
 from benchmarks.race.models.view import View
 from benchmarks.race.track import Course, Track
+from fleetkeeper.control.store import rows, storage
+from fleetkeeper.core.forecast import DemandHistory
+from fleetkeeper.core.sets import PoolState
 from fleetkeeper.simulator.clock import Tasks, run_virtual
 from fleetkeeper.simulator.cloud import Cloud, ScaleSet
 from fleetkeeper.simulator.guests import Guests
@@ -34,8 +37,12 @@ def run_fleetkeeper(
     settings: Mapping[str, object] | None = None,
     on_step: Callable[[Step], Awaitable[None]] | None = None,
     regular: Mapping[str, object] | None = None,
+    history: DemandHistory | None = None,
 ) -> Track:
-    """`regular` is for the sets that are not spot. A run that breaks an invariant has no result."""
+    """`regular` is for the sets that are not spot, and `history` is what each pool has learnt beforehand.
+
+    A run that breaks an invariant has no result.
+    """
 
     def entries(sets: list[ScaleSet]) -> list[Mapping[str, object]]:
         return [{"id": each.id, **({} if each.spot else regular or {})} for each in sets]
@@ -46,6 +53,8 @@ def run_fleetkeeper(
             track = Track(course.seed, world.cloud, sets, {p: world.add_ci(p, *sets[p]) for p in sets})
             world.hooks += [on_step] if on_step else []
             pools = {p: {**POOL, "scale_sets": entries(sets[p]), **(settings or {})} for p in sets}
+            for name in pools if history else ():
+                await _remember(world, name, PoolState(forecast=history))
             await world.configure(None, **pools)
             await course.story(track)
             track.stop_watch()
@@ -54,6 +63,10 @@ def run_fleetkeeper(
             return track
 
     return run_virtual(run())
+
+
+async def _remember(world: World, pool: str, memory: PoolState) -> None:
+    await storage.update(world.app.tables, world.app.random, rows.memory(pool), PoolState, lambda _: memory)
 
 
 def run_fleetkeeper_unprompted(course: Course) -> Track:

@@ -8,7 +8,7 @@ from fleetkeeper.common.errors import Refused
 from fleetkeeper.common.wording import counted
 from fleetkeeper.config import Pool
 from fleetkeeper.config.schedulers.base import SchedulerDemand
-from fleetkeeper.core.forecast.history import MINUTE
+from fleetkeeper.core.forecast.history import MINUTE, DemandHistory
 from fleetkeeper.replay.evictions import Evictions
 from fleetkeeper.replay.fleet import Fleet
 from fleetkeeper.replay.learner import Learner
@@ -52,6 +52,11 @@ class Replay:
         self._polled = demand.type == "queue" or (
             isinstance(demand, SchedulerDemand) and not getattr(demand, "webhook_secret", None)
         )
+
+    @property
+    def history(self) -> DemandHistory:
+        """What the pool has learnt so far."""
+        return self._learner.history
 
     def play(self, arrivals: Iterable[Arrival], until: float = -math.inf) -> None:
         """At least to `until`, and on until the jobs have finished and their machines have gone."""
@@ -110,7 +115,7 @@ class Replay:
             if self._countable:
                 self._writes.carry_out(by_counting(fleet, minimum, spares))
             else:
-                self._writes.carry_out(self._planner.decide(self._learner.history))
+                self._writes.carry_out(self._planner.decide(self.history))
         fleet.pass_at = min(fleet.pass_at, min(timeout_at, next_look) + PASS_DELAY)
         if self._ticks:
             fleet.pass_at = min(fleet.pass_at, (fleet.now // MINUTE + 1) * MINUTE + URGENT_PASS_DELAY)

@@ -6,16 +6,25 @@ Fleetkeeper is held against the one that its own mean wait just equals or beats.
 
 import asyncio
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from random import Random
 
 from benchmarks.race.models.autoscaler import Autoscaler
 from benchmarks.race.models.karpenter import Karpenter
 from benchmarks.race.results import Result, at_most, p95
 from benchmarks.race.rows.waits import SOLD_OUT, TUNED_AUTOSCALER
-from benchmarks.race.running import Model, run_fleetkeeper, run_model
+from benchmarks.race.running import POOL, Model, run_fleetkeeper, run_model
 from benchmarks.race.track import DAY, HOUR, MINUTE, Course, SetPlan, Track
+from benchmarks.replay.traces import SET
+from fleetkeeper.config import Pool
+from fleetkeeper.core.forecast import DemandHistory
+from fleetkeeper.replay.machines import Timings
+from fleetkeeper.replay.market import Market
+from fleetkeeper.replay.play import Replay
 from fleetkeeper.simulator.clock import EPOCH, now
 from fleetkeeper.simulator.hosting import WARM
 
@@ -24,7 +33,7 @@ _IDLE_MINUTES = (7, 9, 11, 13, 16)
 _BUSY_RATE, _CALM_RATE = 12 / HOUR, 1 / HOUR
 _OFFICE_NODES = 16
 """The minimum in office hours."""
-_CRON_IDLE_MINUTES = {_OFFICE_NODES: (1, 3, 4, 5, 7), 20: (2, 4, 7)}
+_CRON_IDLE_MINUTES = {_OFFICE_NODES: (1, 3, 4, 5, 7), 20: (2, 4, 7), 24: (2, 7), 28: (2, 7), 32: (2, 7)}
 """By the minimum that cluster-autoscaler's cron job sets."""
 _OFFICE = {"days": ["mon", "tue", "wed", "thu", "fri"], "start": "09:00", "end": "19:00"}
 _TUNED = {"lost_after": "20m", "retry_interval": "1m"}
@@ -36,6 +45,9 @@ _SCHEDULED = {
 }
 _FORECASTING = {**_SCHEDULED, "forecast": "85%", "schedules": [{**_OFFICE, "min_nodes": 12}]}
 """It starts the week with no history. It does not park, since a disk is costly beside a spot VM."""
+_LEARNING = {**_TUNED, "min_nodes_on": "spot", "warm_budget": "30%"}
+"""It is given no schedule, and has learnt from the two weeks before."""
+_LEARNER = "Fleetkeeper, with a warm budget"
 _OURS: dict[str, Mapping[str, object]] = {
     "Fleetkeeper, tuned": _TUNED,
     "Fleetkeeper, scheduled": _SCHEDULED,
@@ -60,14 +72,31 @@ def _office_is_open() -> bool:
     return _in_office_hours(now() - EPOCH)
 
 
-async def _pipelines(track: Track) -> None:
-    """Pipelines of 1 to 12 jobs, with a median of 8 minutes."""
-    rng, at = track.random("pipelines"), 0.0
+def _jobs(rng: Random) -> Iterator[tuple[float, float]]:
+    """Yield a week's jobs as time and length. Pipelines have 1 to 12 jobs, with a median of 8 minutes."""
+    at = 0.0
     while (at := at + rng.expovariate(_BUSY_RATE)) < _LENGTH:
         if _in_office_hours(at) or rng.random() < _CALM_RATE / _BUSY_RATE:
-            await track.until(at)
             for _ in range(rng.randint(1, 12)):
-                track.cis["ci"].submit(1, rng.lognormvariate(math.log(8 * MINUTE), 0.6))
+                yield at, rng.lognormvariate(math.log(8 * MINUTE), 0.6)
+
+
+async def _pipelines(track: Track) -> None:
+    for at, jobs in groupby(_jobs(track.random("pipelines")), key=itemgetter(0)):
+        await track.until(at)
+        for _, seconds in jobs:
+            track.cis["ci"].submit(1, seconds)
+
+
+def _two_weeks_of_history() -> DemandHistory:
+    """Learn from two other weeks in a replay, which runs the app's own learning far faster than the app."""
+    weeks = [(EPOCH - ago * _LENGTH, Random(f"{ago} weeks ago")) for ago in (2, 1)]
+    jobs = [(began + at, seconds, None) for began, rng in weeks for at, seconds in _jobs(rng)]
+    pool = Pool.model_validate({**POOL, "scale_sets": [SET], **_LEARNING})
+    replay = Replay(pool, Timings(), [], jobs[0][0], market=Market(spot_sets=["ci"], evictions=0))
+    # A replay runs on until its VMs have gone, and must end before the race begins.
+    replay.play((job for job in jobs if job[0] < EPOCH - 2 * HOUR), until=EPOCH - HOUR / 2)
+    return replay.history
 
 
 async def _stock_outs(track: Track) -> None:
@@ -136,11 +165,14 @@ def _office_minimum(nodes: int) -> int:
     return nodes if _office_is_open() else 0
 
 
+def _ours(settings: Mapping[str, object], history: DemandHistory | None = None) -> list[float]:
+    regular = {"idle_timeout": "10s"}
+    return _figures(run_fleetkeeper(COURSE, WARM, settings=settings, regular=regular, history=history))
+
+
 def week() -> Result:
-    ours = {
-        name: _figures(run_fleetkeeper(COURSE, WARM, settings=settings, regular={"idle_timeout": "10s"}))
-        for name, settings in _OURS.items()
-    }
+    ours = {name: _ours(settings) for name, settings in _OURS.items()}
+    learner = _ours(_LEARNING, _two_weeks_of_history())
     defaults: dict[str, Model] = {"cluster-autoscaler": Autoscaler(), "Karpenter": Karpenter()}
     plain, tuned, cron = (
         {name: _figures(run_model(COURSE, model)) for name, model in models.items()}
@@ -149,6 +181,8 @@ def week() -> Result:
     cost, wait, *_ = ours["Fleetkeeper, with a forecast"]
     best = rival(cron, wait)
     targets = [at_most(f"Fleetkeeper, with a forecast: cost {{}} that of {best}", cost, cron[best][0], 1)]
+    best = rival(cron, learner[1])
+    targets.append(at_most(f"{_LEARNER}: cost {{}} that of {best}", learner[0], cron[best][0], 0.95))
     for name, field in (*((name, tuned) for name in ours), ("Fleetkeeper, with a forecast", cron)):
         cost, wait, *_ = ours[name]
         best = rival(field, wait)
@@ -157,4 +191,6 @@ def week() -> Result:
             at_most(f"{name}: mean wait {{}} that baseline's", wait, field[best][1], 1),
         ]
     columns = ["VM cost", "mean wait, s", "p95 wait, s", "VM-hours", "of them regular"]
-    return Result("A week of CI with stock-outs", columns, ours | plain | tuned | cron, targets)
+    return Result(
+        "A week of CI with stock-outs", columns, ours | {_LEARNER: learner} | plain | tuned | cron, targets
+    )

@@ -65,18 +65,18 @@ def scale_in(
     if not packed.spare and len(supply.serving) <= max_nodes:
         return proposals
 
-    listed = sum(node.listed for node in supply.serving)
-    over_ceiling = listed - max_nodes
+    listed = [node for node in supply.serving if node.listed]
+    over_ceiling = len(listed) - max_nodes
     # Nodes out for a reimage are coming back, but a new VM that may yet fail is no reason to give one up.
-    size = listed + sum(map(_is_out_for_reimage, supply.upcoming))
+    staying = [*listed, *filter(_is_out_for_reimage, supply.upcoming)]
+    size, above_minimum = len(staying), sum(map(view.holds_floor, staying)) - floor.minimum
     idle_timeouts = {key: pool.idle_timeout_of(key) for key in view.sets}
     candidates = packed.spare + supply.serving[::-1] if over_ceiling > len(packed.spare) else packed.spare
     for node in candidates:
         if node.id not in supply.removable or node.id in proposals.closings:
             continue
         if over_ceiling <= 0:
-            smallest_size = max(floor) if view.holds_floor(node) else floor.recent_peak
-            if size <= smallest_size:
+            if size <= floor.recent_peak or (view.holds_floor(node) and above_minimum <= 0):
                 continue
             if counts_busy and node.report and not is_leaving(view, node) and node.id not in in_the_way:
                 idle_until = node.report.since + idle_timeouts[node.set_key]
@@ -86,6 +86,7 @@ def scale_in(
         has_room = over_ceiling <= 0 and node.id not in in_the_way
         proposals.close(node, _reason(view, allocator, node, has_room))
         size, over_ceiling = size - 1, over_ceiling - 1
+        above_minimum -= view.holds_floor(node)
     return proposals
 
 

@@ -10,7 +10,13 @@ from fleetkeeper.cli.errors import Failed
 from fleetkeeper.cli.output import note, say, styled
 from fleetkeeper.cli.signals import run_until_signalled
 
-_STYLES = {"azure": "yellow", "fleetkeeper": "cyan", "ok": "bold green", "warning": "red"}
+_STYLES = {
+    "azure": "yellow",
+    "github": "magenta",
+    "fleetkeeper": "cyan",
+    "ok": "bold green",
+    "warning": "red",
+}
 
 
 def demo(
@@ -25,21 +31,25 @@ def demo(
 
 async def _demo(keep_open: bool) -> None:
     from fleetkeeper.demo.chapters import CHAPTERS, carry_on
+    from fleetkeeper.demo.first_job import first_job
     from fleetkeeper.demo.narrator import Narrator, OutcomeMissed
     from fleetkeeper.demo.show import showing
     from fleetkeeper.demo.stage import ApiError
 
     story = Narrator(_tell)
+    story.say("chapter", "The real function app, against a simulated Azure where minutes take seconds.")
     try:
-        async with showing(story, open_reads=keep_open) as fleet:
-            if keep_open:
-                _open_dashboard(fleet.api.url, fleet.api.key)
-            for chapter in CHAPTERS:
-                await chapter(fleet, story)
-            story.say("chapter", "Every outcome held.")
-            if keep_open:
-                note("The fleet runs on. Ctrl-C ends it.")
-                await carry_on(fleet, story)
+        with story.listening():
+            await first_job(story)
+            async with showing(story, open_reads=keep_open) as fleet:
+                if keep_open:
+                    _open_dashboard(fleet.api.url, fleet.api.key)
+                for chapter in CHAPTERS:
+                    await chapter(fleet, story)
+                story.say("chapter", "Every outcome held.")
+                if keep_open:
+                    note("The fleet runs on. Ctrl-C ends it.")
+                    await carry_on(fleet, story)
     except (OutcomeMissed, ApiError) as error:
         raise Failed(f"This did not hold: {error}") from None
 

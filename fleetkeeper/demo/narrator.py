@@ -1,15 +1,16 @@
 """Tells the story as it happens: what the cloud does, what the app decides, and which outcomes hold."""
 
 import asyncio
+import contextlib
 import inspect
 import json
 import logging
 import textwrap
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal
 
-Voice = Literal["chapter", "azure", "fleetkeeper", "ok", "warning"]
+Voice = Literal["chapter", "azure", "github", "fleetkeeper", "ok", "warning"]
 Tell = Callable[[float, Voice, str], None]
 """Takes the seconds since the start, who speaks, and one line."""
 
@@ -23,11 +24,24 @@ class OutcomeMissed(Exception):
 
 
 class Narrator(logging.Handler):
-    """Add it to the app's logger: the app's own lines are its log, reworded."""
+    """The app's own lines are its log, reworded."""
 
     def __init__(self, tell: Tell) -> None:
         super().__init__()
         self._tell, self._began = tell, time.monotonic()
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        """Tell what the app logs for the length of the block."""
+        log = logging.getLogger("fleetkeeper")
+        level = log.level
+        log.setLevel(logging.INFO)
+        log.addHandler(self)
+        try:
+            yield
+        finally:
+            log.removeHandler(self)
+            log.setLevel(level)
 
     def say(self, voice: Voice, text: str) -> None:
         self._tell(time.monotonic() - self._began, voice, text)
@@ -54,6 +68,8 @@ class Narrator(logging.Handler):
         if record.levelno >= logging.WARNING:
             self.say("warning", message)
         elif message.startswith("{") and (line := json.loads(message))["event"] == "decision":
+            if line["action"] == "config":
+                return  # The chapters say what they configure.
             named = 0 < len(line["nodes"]) <= _NAMES_SHOWN
             subject = ", ".join(line["nodes"]) if named else line["scale_set"] or line["pool"]
             count = f" +{line['count']}" if line["action"] == "grow" else ""

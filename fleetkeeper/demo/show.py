@@ -1,7 +1,6 @@
 """Puts the demo on: storage, the cloud, the app and the fleet, and takes them down again."""
 
 import contextlib
-import logging
 from collections.abc import AsyncIterator
 
 from fleetkeeper import settings
@@ -22,14 +21,7 @@ async def showing(story: Narrator, open_reads: bool) -> AsyncIterator[Fleet]:
             where = "Storage is Azurite."
         except azurite.AzuriteUnavailable as error:
             where = f"{error}, so storage is in memory."
-        story.say(
-            "chapter", f"The real function app, against a simulated Azure where minutes take seconds. {where}"
-        )
-        log = logging.getLogger("fleetkeeper")
-        stack.callback(log.setLevel, log.level)
-        stack.callback(log.removeHandler, story)
-        log.setLevel(logging.INFO)
-        log.addHandler(story)
+        story.say("chapter", f"The other chapters share a fleet of scale sets. {where}")
         cloud = new_cloud()
         stage = await stack.enter_async_context(staged(cloud, chosen))
         api = await stack.enter_async_context(stage.hosted(open_reads=open_reads))

@@ -12,8 +12,10 @@ import pytest
 from fleetkeeper.client import Client
 from fleetkeeper.simulator.batch.metadata import MetadataService
 from fleetkeeper.simulator.cloud import Cloud
-from tests.boot.github import VERSION, RunnerSite
+from fleetkeeper.simulator.github.broker import Broker
+from fleetkeeper.simulator.github.site import GitHubSite, serving
 from tests.boot.machine import FIND_TOKENS, booted
+from tests.boot.releases import VERSION, releases
 from tests.support.batch import POOL, finished, served_pool
 from tests.support.github import GitHubRig
 from tests.support.rig import TOKEN
@@ -87,12 +89,13 @@ async def test_a_new_vm_finishes_a_batch_task_through_an_upgrade_of_its_librarie
 async def test_a_new_vm_finishes_a_github_job(metadata, release):
     cloud, github = Cloud(), GitHubRig()
     linux = cloud.add_set("linux", 1)
-    # The agent starts after the download, so only the boot script can have asked for notices by then.
     script = f"mkdir ~/.cache; touch built; id -un; {FIND_TOKENS}"
-    site = RunnerSite(github, script, before_download=lambda: metadata.polls)
+    broker = Broker(GitHubSite(github.github), script)
     async with (
         github.front.serving(),
-        site.front.serving(),
+        serving(broker.answer) as broker_url,
+        # The agent starts after the download, so only the boot script can have asked for notices by then.
+        serving(releases(broker_url, before_download=lambda: metadata.polls)) as releases_url,
         in_process(cloud, **{TOKEN: github.token}) as (_, api),
     ):
         demand = {**github.config(), "address": github.front.address, "token": TOKEN}
@@ -100,10 +103,10 @@ async def test_a_new_vm_finishes_a_github_job(metadata, release):
         await github.submit(1)
         await api.call("PUT", "/config", {"pools": {"ci": pool}})
         token = (await api.call("POST", "/pools/ci/join-token"))["token"]
-        runner = {"GITHUB_RUNNER": release, "GITHUB_RUNNER_RELEASES": f"{site.front.address}/releases"}
+        runner = {"GITHUB_RUNNER": release, "GITHUB_RUNNER_RELEASES": releases_url}
         async with booted(custom_data(**joining(api, "ci", token, metadata, linux.vms[0]), **runner)):
-            await eventually(lambda: site.results, timeout=120)
-    assert site.results == [(0, "fleetkeeper-task\n")]
+            await eventually(lambda: broker.results, timeout=120)
+    assert broker.results == [(0, "fleetkeeper-task\n")]
     assert [job["status"] for job in github.jobs] == ["completed"]
 
 

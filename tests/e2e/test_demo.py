@@ -7,7 +7,7 @@ import signal
 
 import aiohttp
 
-from fleetkeeper.demo import chapters
+from fleetkeeper.demo import chapters, first_job
 from tests.support.azurite import need_azurite
 from tests.support.cli import run
 from tests.support.served import FLEETKEEPER
@@ -33,6 +33,7 @@ async def test_it_tells_every_chapter_on_azurite_and_with_open_stays_up_for_the_
         told = log.read_text()
         assert "Storage is Azurite." in told and "Every outcome held." in told, told
         assert {"reimage", "evicted", "failed", "grow"} <= set(re.findall(r"s fleetkeeper (\w+)", told))
+        assert told.index("The job is green.") < told.index("A new image is rolled out")
         page = opened.read_text().strip()
         async with aiohttp.ClientSession(raise_for_status=True) as session:
             assert "<script" in await (await session.get(page)).text()
@@ -50,6 +51,7 @@ def test_without_node_it_says_so_and_an_outcome_that_fails_ends_it_with_1(monkey
     async def chapter(fleet, story):
         story.check("The pool ci has 5 nodes.", len(fleet["ci"].vms) == 5)
 
+    monkeypatch.setattr(first_job, "first_job", lambda story: asyncio.sleep(0))
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr(chapters, "CHAPTERS", [chapter])
     result = run("demo")

@@ -107,6 +107,7 @@ def _config(rng: random.Random, demand: str, sets: list[ScaleSet]) -> dict[str, 
         "idle_timeout": "3m",
         "boot_timeout": "8m",
         "lost_after": rng.choice(("1m", "2m", "3m")),
+        "busy_lost_after": "7m",
         "retry_interval": rng.choice(("2m", "5m")),
         "resync_interval": rng.choice(("2m", "5m")),
     }

@@ -148,6 +148,22 @@ async def test_what_an_eviction_or_a_failed_create_leaves_is_swept_and_strangers
     assert set(group.contents()) == strangers
 
 
+@pytest.mark.parametrize("switches", [Switches(vm_list_lag=60)])
+@simulated
+async def test_one_listing_that_leaves_new_vms_out_buys_none_twice(world, switches):
+    machines, _ = await start(world, nodes=12)
+    await world.wait_for(lambda: len(machines.created) == 12, by=60)
+    await world.run_for(3)
+    world.host.outage(70)
+    await world.run_for(69)
+    listings = len(world.cloud.calls_of("list_flexible_vms"))
+    world.cloud.faults.partial_list = 1
+    await world.wait_for(lambda: len(world.cloud.calls_of("list_flexible_vms")) > listings, by=300, step=0.1)
+    world.cloud.faults.partial_list = 0
+    await world.run_for(300)
+    assert len(machines.created) == 12
+
+
 @simulated
 async def test_observe_mode_sweeps_nothing(world):
     machines, _ = await start(world, nodes=1, switches=MachineSwitches(eviction_leaves="parts"))

@@ -80,10 +80,10 @@ class MachinesLedger:
         launches = writes.launches(books.writes)
         bound = Counter(node.origin for node in books.nodes) if launches else Counter[str | None]()
         counts = [(launch, _asked_of_azure(launch) - bound[launch.id]) for launch in launches]
+        # One listing may leave VMs out, so the listing before it must have been late enough to show them too.
+        earlier = replace(books.state, listed_at=float(books.state.notes.get("listed_before", 0)))
         return [
-            (launch, count)
-            for launch, count in counts
-            if count > 0 and not self.reads_show(launch, books.state)
+            (launch, count) for launch, count in counts if count > 0 and not self.reads_show(launch, earlier)
         ]
 
     def notes_for(self, write: Launch | Trim, books: Books) -> Notes:
@@ -111,15 +111,16 @@ class MachinesLedger:
         return False
 
     def after_listing(self, before: Books, after: Books, pool: Pool, now: float) -> Notes:
-        """Remember when a VM last went or a create last failed, since either may leave parts behind."""
+        """Remember the previous listing's time, and until when a loss or a failure may leave parts behind."""
+        notes = before.state.notes | {"listed_before": before.state.listed_at or 0}
         listed_before = {node.id for node in before.nodes if node.listed}
         has_lost_a_vm = bool(listed_before - {node.id for node in after.nodes if node.listed})
         may_have_failed = any(
             launch.outcome not in (None, "succeeded") for launch in writes.launches(after.writes)
         )
         if has_lost_a_vm or may_have_failed:
-            return {"watched_until": now + _WATCHED_FOR}
-        return before.state.notes
+            notes["watched_until"] = now + _WATCHED_FOR
+        return notes
 
     def reads_show(self, write: Intent, state: SetState) -> bool:
         """A VM exists from the moment that its create is answered, however long the operation then runs."""

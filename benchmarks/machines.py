@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from dataclasses import asdict
 from itertools import count
 
 import yaml
@@ -19,16 +20,18 @@ _SOLD_OUT = ("Standard_D4ads_v5", "Standard_D4as_v5")
 _SIZES = (*_SOLD_OUT, "Standard_D4ds_v5")
 """The spot sizes with 4 vCPUs, cheapest first."""
 _STEP = 0.1
-_CASES: dict[str, dict[str, object]] = {
-    "Azure refuses in the operation": {},
-    "Azure refuses at once": {"stock_out_fails": "at_once"},
-}
+_CASES = (
+    ("Azure fails in the operation", MachineSwitches(), 1000),
+    ("Azure refuses at once", MachineSwitches(stock_out_fails="at_once"), 1000),
+    ("Azure fails in the operation, and max_nodes just fits the burst", MachineSwitches(), _JOBS),
+)
 
 
-async def all_knowing_p95(switches: MachineSwitches) -> float:
+async def all_knowing_p95(switches: MachineSwitches, max_nodes: int) -> float:
     """This controller learns of each job and each failure as it happens, and may use all of each rate limit.
 
     Like the floor of `benchmarks.race`, it does not see the future: it finds a stock-out by asking.
+    A VM that has failed counts against `max_nodes` until it has been deleted.
     """
     cloud, numbers, began = Cloud(), count(), now()
     cloud.standalone.switches = switches
@@ -50,9 +53,12 @@ async def all_knowing_p95(switches: MachineSwitches) -> float:
         return reply.status
 
     while len(booted) < _JOBS:
-        sold_out.update(vm.size.name for vm in pool.created if vm.provisioning == "Failed")
+        for vm in (vm for vm in pool.vms if vm.provisioning == "Failed"):
+            sold_out.add(vm.size.name)
+            cloud.request("DELETE", vm.id, caller=FLEETKEEPER)
         booted.update((vm, now() - began) for vm in pool.running if vm not in booted)
-        for _ in range(_JOBS - sum(vm.size.name not in sold_out for vm in pool.created)):
+        missing = _JOBS - sum(vm.size.name not in sold_out for vm in pool.vms)
+        for _ in range(min(missing, max_nodes - len(pool.vms))):
             size = next(each for each in _SIZES if each not in sold_out)
             status = create(size)
             if status == 409:
@@ -65,12 +71,14 @@ async def all_knowing_p95(switches: MachineSwitches) -> float:
 
 def main() -> None:
     document = yaml.safe_load(built_in("machines-stock-out"))
-    for title, switches in _CASES.items():
-        scenario = parse_scenario(yaml.safe_dump(document | {"switches": switches}).encode())
+    for title, switches, max_nodes in _CASES:
+        document["switches"] = asdict(switches)
+        document["config"]["pools"]["linux"]["max_nodes"] = max_nodes
+        scenario = parse_scenario(yaml.safe_dump(document).encode())
         result = run_virtual(play_case(scenario, "main", 0)).result
         measured = {finding.measure: finding.value for finding in result.expectations}
         wait = measured["wait_p95"] or math.inf
-        floor = run_virtual(all_knowing_p95(MachineSwitches(**switches)))  # type: ignore[arg-type]
+        floor = run_virtual(all_knowing_p95(switches, max_nodes))
         print(
             f"{title}: a p95 wait of {wait:.0f} s against {floor:.0f} s, which is {wait / floor:.2f} times"
             f"{'' if wait <= TARGET * floor else ' (missed)'}. "

@@ -101,6 +101,7 @@ class Storm:
         for name in (*NAMES, *(size.family for size in cloud.sizes.values())):
             cloud.quotas.set(name, AMPLE)
         cloud.standalone.address_limit = AMPLE
+        cloud.prices.failure = None
         await overrides.resume(world.app, None)
         for tenant in self._fleet:
             world.tasks.spawn(self._release(tenant))

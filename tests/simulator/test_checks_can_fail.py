@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from fleetkeeper.compute.arm import gate
 from fleetkeeper.compute.counted import last_look
+from fleetkeeper.compute.machines import names, request
 from fleetkeeper.compute.scale_set import group
 from fleetkeeper.compute.scale_set.reader import AzureCompute
 from fleetkeeper.control.actions import act
@@ -30,6 +31,19 @@ async def growing(world, **settings):
     story = await Story(world, world.add_set("linux", vms=3), demand="target", **settings).begin(3)
     await story.want(5)
     await story.at(60)
+
+
+async def creating_machines_beside_a_stranger(world):
+    machines = world.add_machines("p")
+    tags = {
+        "fleetkeeper-app": "other",
+        "fleetkeeper-pool": "p",
+        "fleetkeeper-vm": "x",
+        "fleetkeeper-created": "0",
+    }
+    world.cloud.standalone.add_part(machines.resource_group, "disks", "x-disk", tags)
+    await world.configure(p=pool(demand=1, machines={}))
+    await world.run_for(90)
 
 
 async def growing_unwatched(world):
@@ -225,6 +239,15 @@ def count_every_vm_as_ready(patch):
     patch(planning, "plan", planned)
 
 
+def own_whatever_names_the_pool(patch):
+    patch(names.Owner, "owns", lambda self, tags: tags.get(names.POOL_TAG) == self.pool)
+
+
+def leave_the_card_untagged(patch):
+    card = request._card
+    patch(request, "_card", lambda *given: card(*given) | {"tags": {}})
+
+
 def match_overrides_by_spelling(patch):
     patch(configure, "_carried_overrides", lambda overrides, *_: overrides)
 
@@ -248,6 +271,8 @@ BREAKS = [
     (13, waiting_behind_a_delete, wait_for_ever),
     (14, adopting_nodes_without_workers, count_every_vm_as_ready),
     (15, respelling_a_paused_pool, match_overrides_by_spelling),
+    (18, creating_machines_beside_a_stranger, own_whatever_names_the_pool),
+    (18, creating_machines_beside_a_stranger, leave_the_card_untagged),
 ]
 
 

@@ -164,6 +164,10 @@ class MachinePool(ScaleSet):
         return self.resource_group.network.subnet_id
 
     @property
+    def capacity(self) -> int:
+        return len(self.members)
+
+    @property
     def models_in_use(self) -> int:
         return len({vm.tags.get(MODEL_TAG) for vm in self.vms if isinstance(vm, StandaloneVm)})
 

@@ -73,7 +73,6 @@ class VmWrites:
             stays_when_evicted=deallocates,
         )
         pool.model, pool.newest_model = model, put.tags.get(MODEL_TAG)
-        pool.target += 1
         self._standalone.parts.make_for(vm, put, network, with_address=has_address)
         cloud.quotas.charge(vm, size)
         return vm
@@ -105,7 +104,6 @@ class VmWrites:
             operations.cancel(vm.operation)
         vm.doomed = True
         vm.pool.deleted.append(vm)
-        vm.pool.target -= 1
         vm.operation = operations.start("delete", vm.pool, [vm], caller, alone=True)
         return vm.operation
 

@@ -110,5 +110,6 @@ class Creation:
         who = "an owner of" if self._owner.type == "Organization" else "signed in as"
         return (
             f"The browser did not come back from GitHub in {waited}: it was closed, or GitHub refused "
-            f"the App. You must be {who} {self._target.owner} to make one. Run this again."
+            f"the App. You must be {who} {self._target.owner} to make one. If its name was taken, "
+            f"delete the App of that name at {self._apps_page}. Then run this again."
         )

@@ -5,6 +5,7 @@ from typing import Any
 
 from fleetkeeper.github_connect.target import Target
 
+WEBHOOK_ROUTE = "/api/webhooks/github"
 _LONGEST_NAME = 34
 
 
@@ -15,10 +16,6 @@ def app_name(target: Target, app_url: str) -> str:
     return f"{stem.rstrip('-')}-{suffix}"
 
 
-def webhook_url(app_url: str) -> str:
-    return f"{app_url}/api/webhooks/github"
-
-
 def manifest(target: Target, app_url: str, redirect_url: str) -> dict[str, Any]:
     """The App may not read code. It writes to Actions only to re-run a job that an eviction killed."""
     runners = "administration" if target.repository else "organization_self_hosted_runners"
@@ -26,7 +23,7 @@ def manifest(target: Target, app_url: str, redirect_url: str) -> dict[str, Any]:
         "name": app_name(target, app_url),
         "description": "Runs GitHub Actions jobs on VMs in your own Azure subscription.",
         "url": app_url,
-        "hook_attributes": {"url": webhook_url(app_url), "active": True},
+        "hook_attributes": {"url": app_url + WEBHOOK_ROUTE, "active": True},
         "redirect_url": redirect_url,
         "public": False,
         "default_permissions": {runners: "write", "actions": "write", "metadata": "read"},

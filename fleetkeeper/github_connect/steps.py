@@ -13,9 +13,10 @@ from fleetkeeper.config.schedulers.github import VAULT_PREFIX, GitHubDemand
 from fleetkeeper.control.ports import SourceError
 from fleetkeeper.formats.machines import MachinesReport
 from fleetkeeper.github_connect import pools
+from fleetkeeper.github_connect.check import check_app_reads_vault
 from fleetkeeper.github_connect.creation import Creation, stored_app
 from fleetkeeper.github_connect.github import AppKey, AppView, Installation, SetupApi
-from fleetkeeper.github_connect.manifest import webhook_url
+from fleetkeeper.github_connect.manifest import WEBHOOK_ROUTE
 from fleetkeeper.github_connect.person import Person
 from fleetkeeper.github_connect.pools import Json
 from fleetkeeper.github_connect.runner_group import choose_group
@@ -62,7 +63,8 @@ async def connect(
     if stored:
         person.tell(f"Using the App {app.slug}, whose key is in the vault.")
     as_the_app = SetupApi(target, key)
-    await as_the_app.set_webhook(webhook_url(app_url), await _webhook_secret(target, vault))
+    webhook_secret = await _webhook_secret(target, vault)
+    await as_the_app.set_webhook(app_url + WEBHOOK_ROUTE, webhook_secret)
     installation = await _wait_for_installation(as_the_app, app, target, person, page_is_open=not stored)
 
     demand = _demand(target, key, installation)
@@ -78,6 +80,8 @@ async def connect(
         before, target, machines, demand | access, changes=access if chosen_now else {}, fit_quotas=fit_quotas
     )
     await asyncio.to_thread(client.apply, after, reason=f"github connect {target}")
+    if pools.connected_pools(after, target, key_name):
+        await check_app_reads_vault(app_url, vault.address, webhook_secret)
     added = [name for name in after["pools"] if name not in before["pools"]]
     return Connected(target, installation, public, machines, await asyncio.to_thread(client.config), added)
 

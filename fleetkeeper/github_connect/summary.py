@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from fleetkeeper.config.runner_pools import RunnerSize
-from fleetkeeper.formats.machines import MachinesReport
+from fleetkeeper.core.nouns import quota_title
+from fleetkeeper.formats.machines import MachinesReport, QuotaToRaise
 from fleetkeeper.github_connect.pools import ceiling, pool_of
 from fleetkeeper.github_connect.steps import Connected
 from fleetkeeper.replay.github.runners import runner_of
@@ -70,18 +71,15 @@ def _about_quotas(connected: Connected, ceilings: dict[RunnerSize, int]) -> list
     if all(report.at_once is None for report in reports.values()):
         return ["Azure's quotas could not be read, so the number of jobs is only each pool's max_nodes."]
     region = next(iter(reports.values())).region
-    labels_by_quota: dict[str, list[str]] = {}
+    labels_by_quota: dict[QuotaToRaise, list[str]] = {}
     for size, report in reports.items():
-        if quota := report.limited_by:
-            labels_by_quota.setdefault(f"{quota.name} (now {quota.limit:,} {quota.unit})", []).append(
-                size.label
-            )
-    notes = [
-        f"Each number is for that label alone, because all share the quotas of {region}. For more, raise:"
-    ]
-    for name, labels in labels_by_quota.items():
-        notes.append(f"  {name}, for {'every label' if len(labels) == len(reports) else ', '.join(labels)}")
-    notes.append(f"at {_QUOTAS_PAGE}, and then run {refit}.")
+        if report.limited_by:
+            labels_by_quota.setdefault(report.limited_by, []).append(size.label.removeprefix("fleetkeeper-"))
+    notes = [f"Each number is for that label alone, because they all share the quotas of {region}."]
+    for quota, labels in labels_by_quota.items():
+        which = "" if len(labels) == len(reports) else f" on {', '.join(labels)}"
+        notes.append(f"For more jobs{which}, raise the quota {quota_title(quota.name)}, now {quota.limit:,}.")
+    notes += [f"Quotas are raised at {_QUOTAS_PAGE}", f"After raising one, run {refit}."]
     if any(report.spot_at_once == 0 and report.at_once for report in reports.values()):
         notes.append(
             "Where no job fits on spot, jobs run on regular VMs. Raise the spot vCPU quota to pay less."

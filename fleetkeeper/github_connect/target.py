@@ -9,6 +9,7 @@ from fleetkeeper import settings
 from fleetkeeper.common.errors import Refused
 
 GITHUB = "https://github.com"
+_HIGHEST_PORT = 65_535
 _TARGET = re.compile(r"@?([A-Za-z0-9][A-Za-z0-9_-]{0,38})(?:/((?!\.\.?$)[A-Za-z0-9_.-]{1,100}))?")
 
 
@@ -51,7 +52,9 @@ def parse_target(text: str, site: str = GITHUB) -> Target:
 
 
 def _site(url: str) -> str:
-    match = re.fullmatch(r"(https?)://([a-z0-9.-]{1,253})(:\d{1,5})?/?", url.strip().lower())
-    if match is None or (match[1] == "http" and not settings.is_loopback(match[2])):
+    match = re.fullmatch(r"(https?)://([a-z0-9.-]{1,253})(?::([1-9][0-9]{0,4}))?/?", url.strip().lower())
+    if match is None or int(match[3] or 0) > _HIGHEST_PORT:
         raise Refused("Give GitHub's address as https://HOST, with no path.")
+    if match[1] == "http" and not settings.is_loopback(match[2]):
+        raise Refused("GitHub's address must use https://, so that the App's key is not sent in the clear.")
     return match[0].rstrip("/")

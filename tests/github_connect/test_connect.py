@@ -1,4 +1,5 @@
 import asyncio
+import re
 from functools import partial
 
 import aiohttp
@@ -8,11 +9,12 @@ from aiohttp import web
 from fleetkeeper.common.errors import Refused
 from fleetkeeper.config.runner_pools import SIZES
 from fleetkeeper.control.ports import SourceError
-from fleetkeeper.github_connect import creation, steps
+from fleetkeeper.github_connect import check, creation, steps
 from fleetkeeper.github_connect.summary import summarise
 from fleetkeeper.github_connect.target import parse_target
 from fleetkeeper.simulator.cloud.quotas import REGIONAL
 from fleetkeeper.simulator.github.visitor import click_through
+from fleetkeeper.sources import vault
 from tests.support.connecting import Deployment
 
 LABELS = [size.label for size in SIZES]
@@ -23,11 +25,19 @@ BRIEF = 0.01
 async def site(monkeypatch):
     monkeypatch.setattr(steps, "INSTALLATION_POLL_INTERVAL", 0.02)
     monkeypatch.setattr(creation, "WAITS_FOR_VAULT", (0, 0))
+    monkeypatch.setattr(vault, "RETRY_AFTER", 0)
+    monkeypatch.setattr(check, "WAITS_FOR_APP", ())
     async with Deployment().running() as deployment:
         yield deployment
 
 
-async def test_a_run_that_is_cut_short_at_each_step_ends_with_one_app_and_working_pools(site):
+@pytest.fixture
+def one_size(monkeypatch):
+    """Each pool that is applied brings a pass, so tests that are not about sizes make do with one."""
+    monkeypatch.setattr(steps, "SIZES", SIZES[1:2])
+
+
+async def test_a_run_that_is_cut_short_at_each_step_ends_with_one_app_and_working_pools(site, one_size):
     with pytest.raises(SourceError, match=r"No browser opened the address .* nothing was made"):
         await site.connect(visit=None, patience=BRIEF)
     assert "ssh -N -L" in site.told[-1]
@@ -63,8 +73,13 @@ async def test_a_run_that_is_cut_short_at_each_step_ends_with_one_app_and_workin
         await site.connect(visit=None, patience=BRIEF)
     assert await site.pools() == {}
 
+    del site.stage.settings["FLEETKEEPER_VAULT_URL"]
+    with pytest.raises(SourceError, match=r"did not accept a test webhook.*FLEETKEEPER_VAULT_URL must be"):
+        await site.connect()
+    site.stage.settings["FLEETKEEPER_VAULT_URL"] = site.vault_url
+
     await site.connect()
-    assert list(await site.pools()) == LABELS
+    assert list(await site.pools()) == ["fleetkeeper-4cpu"]
     assert await site.site.announce(site.github.add_job(site.github.add_run("app"), ["gpu"])) == [202]
     assert site.app.slug == name
     assert failed_tab.split("code=")[1][:40] not in "".join(site.told)
@@ -76,6 +91,7 @@ async def test_later_runs_keep_the_users_pools_and_edits_and_follow_quotas_only_
     await site.api.call("PUT", "/config", {"pools": {"Fleetkeeper-2cpu": own}})
     first = summarise(await site.connect())
     pools = await site.pools()
+    assert list(pools)[2:] == LABELS[1:]
     assert pools["Fleetkeeper-2cpu"]["demand"]["type"] == "jobs"
     x64 = ["fleetkeeper-2cpu-octo-org", *LABELS[1:4]]
     assert [pools[name]["max_nodes"] for name in x64] == [3, 2, 1, 1]
@@ -83,7 +99,10 @@ async def test_later_runs_keep_the_users_pools_and_edits_and_follow_quotas_only_
         zip(LABELS[:4], (3, 2, 1, 0), (1, 0, 0, 0), strict=True)
     )
     assert [row[-1] for row in first.rows[1::4]] == ["$0.0120", "$0.0080"]
-    assert any("(now 10 vCPUs), for fleetkeeper-4cpu" in note for note in first.notes)
+    assert all(row[4].startswith("$0.0") for row in first.rows)
+    assert re.search(
+        r"on 4cpu, .* raise the quota Total Regional vCPUs \(cores\), now 10", "\n".join(first.notes)
+    )
 
     pools["fleetkeeper-4cpu"]["machines"]["disk_gb"] = 200
     await site.api.call("PUT", "/config", {"pools": pools})
@@ -105,7 +124,7 @@ async def test_later_runs_keep_the_users_pools_and_edits_and_follow_quotas_only_
     assert {(app["id"], app["installation_id"]) for app in apps} == {(site.app.id, site.app.installation.id)}
 
 
-async def test_a_persons_repositories_share_one_app_and_a_public_one_has_to_be_asked_for(site):
+async def test_a_persons_repositories_share_one_app_and_a_public_one_has_to_be_asked_for(site, one_size):
     site.github.owner.type, site.site.pages.person = "User", site.github.owner
     site.github.add_repository("blog").private = False
     for target, refusal in [
@@ -128,7 +147,7 @@ async def test_a_persons_repositories_share_one_app_and_a_public_one_has_to_be_a
     ]
 
 
-async def test_runners_join_a_group_that_admits_public_repositories_only_when_asked(site):
+async def test_runners_join_a_group_that_admits_public_repositories_only_when_asked(site, one_size):
     async def access():
         demands = [pool["demand"] for pool in (await site.pools()).values()]
         [(public, group)] = {(each["public_repositories"], each["runner_group_id"]) for each in demands}
@@ -196,3 +215,9 @@ def test_a_target_may_be_typed_or_pasted(text):
 def test_a_target_that_is_no_name_is_refused(text):
     with pytest.raises(Refused, match="Name an organization"):
         parse_target(text)
+
+
+@pytest.mark.parametrize("url", ["github.example", "http://github.example", "https://a/b", "https://a:99999"])
+def test_an_unusable_address_of_github_is_refused(url):
+    with pytest.raises(Refused, match="https://"):
+        parse_target("my-org", url)

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
+from fleetkeeper.config.runner_pools import SIZES, runner_pool
 from fleetkeeper.control.store import history
 from fleetkeeper.simulator.clock import now
 from tests.support.played import SETTINGS, GitHubWorker, Played
@@ -45,8 +46,8 @@ class Agent(GitHubWorker):
 
 
 class Story(Played):
-    def __init__(self, world, monkeypatch):
-        spot, self.regular = world.add_set("spot", spot=True), world.add_set("regular")
+    def __init__(self, world, monkeypatch, machines=None):
+        spot, self.regular = machines or world.add_set("spot", spot=True), world.add_set("regular")
         super().__init__(world, "github", spot, monkeypatch, worker=Agent)
         world.guests.staff([self.regular], lambda vm: Agent(self, vm))
         self.github, self.took, self.obeys_notices = self.rig.github, [], True
@@ -251,3 +252,17 @@ async def test_a_rerun_takes_a_spot_vm_in_the_end_if_no_regular_one_can_be_had(w
     story.evict(story.run.jobs[0])
     await story.until(lambda: len(story.took) == 2, within=1000)
     assert story.took[1] == (2, "spot")
+
+
+@simulated(settings=SETTINGS)
+async def test_a_pool_of_one_machine_makes_room_for_the_regular_vm(world, monkeypatch):
+    machines = world.add_machines("ci")
+    story = Story(world, monkeypatch, machines)
+    demand = story.pool()["demand"]
+    await world.configure(ci=runner_pool(SIZES[0], max_nodes=1, demand=demand))
+    run = await story.rig.submit(1)
+    await story.until(lambda: story.took)
+    await world.run_for(40)
+    story.evict(run.jobs[0])
+    await story.until(lambda: len(story.took) == 2, within=500)
+    assert story.took == [(1, "spot"), (2, "regular")]

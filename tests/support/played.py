@@ -115,6 +115,7 @@ class GitHubWorker(Worker):
 
     async def _ask(self, app):
         pools, set_id = (await app.fleet.read()).pools.items(), self.vm.scale_set.id
+        set_id = getattr(self.vm.scale_set, "entry_id", set_id)
         name, pool = next(each for each in pools if any(s.id == set_id for s in each[1].scale_sets))
         node = await find_node(app, name, self.vm.vm_id)
         if node is None:

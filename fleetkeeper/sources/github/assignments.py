@@ -106,8 +106,12 @@ def released(assignment: Assignment, runner_id: int | None, used: bool) -> Assig
 
 
 def spent(assignment: Assignment, pool: Pool) -> bool:
-    """Only a managed pool reimages, so in any other a spent node would never work again."""
-    return pool.mode == "manage" and pool.max_jobs is not None and assignment.jobs >= pool.max_jobs
+    """Only a managed pool reimages, so in any other a spent VM of a scale set would never work again.
+
+    A machine is spent in every mode, because its job is root, and could ask for the next runner itself.
+    """
+    is_enforced = pool.mode == "manage" or pool.machines is not None
+    return is_enforced and pool.max_jobs is not None and assignment.jobs >= pool.max_jobs
 
 
 def taken_offline(runner: Runner, labels: Sequence[str]) -> bool:

@@ -35,7 +35,7 @@ from fleetkeeper.sources.github.organization import Organization, folded
 from fleetkeeper.sources.github.poll import latest_poll
 from fleetkeeper.sources.github.reruns import Reruns
 from fleetkeeper.sources.github.runners import RunnerList
-from fleetkeeper.sources.github.waiting import demand_of
+from fleetkeeper.sources.github.waiting import demand_of, takes
 from fleetkeeper.sources.github.wire import Runner
 from fleetkeeper.sources.github.workers import Record, RunnerJobs, Seat, Workers, custom_labels
 
@@ -75,7 +75,8 @@ class GitHubScheduler(SchedulerAdapter[Record]):
         organization = self._organization
         queued = [job for job in self._jobs if job.stage == Stage.QUEUED]
         others = [job for job in queued if not organization.runs(self._name, job.repository, job.labels)]
-        reruns = Reruns(self._app, self._name, self._pool, self._api, self._hosts, self._jobs)
+        ours = [job for job in self._jobs if takes(self._name, organization, job)]
+        reruns = Reruns(self._app, self._name, self._pool, self._api, self._hosts, ours)
         await reruns.advance(self._withhold_runners)
         unmatched = self._unmatched(others, list(self._workers.runners.values()))
         demand = replace(
@@ -145,10 +146,10 @@ class GitHubScheduler(SchedulerAdapter[Record]):
         if public.only_repository_is_refused(self._config, self._jobs):
             hosts = self._hosts
         vm_ids = set() if self._pool.mode == "observe" else {host.vm.vm_id for host in hosts}
-        for host in self._hosts:
-            owner, withheld = host.incarnation, host.vm.vm_id in vm_ids and not host.went_down_unasked
+        for host in (host for host in self._hosts if not host.went_down_unasked):
+            owner, withheld = host.incarnation, host.vm.vm_id in vm_ids
             assignment = current(self._stored.get(owner.vm_id), owner)
-            if assignment.withheld != withheld and not host.went_down_unasked:
+            if assignment.withheld != withheld:
                 assignment = await self._assignments.change(owner, partial(replace, withheld=withheld))
                 self._stored[owner.vm_id] = assignment
             if not withheld or assignment.runner_id is None:

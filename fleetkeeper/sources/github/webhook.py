@@ -68,6 +68,10 @@ async def receive(app: App, event: str, signature: str, body: bytes) -> list[str
     return noted
 
 
+def signature_of(body: bytes, secret: str) -> str:
+    return "sha256=" + hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
+
+
 async def _secrets_that_signed(keys: Keys, names: Collection[str], signature: str, body: bytes) -> set[str]:
     """Return the names of the secrets that fit the signature, or refuse. Pools often share one secret."""
     signers, vault_failed = set(), False
@@ -79,8 +83,7 @@ async def _secrets_that_signed(keys: Keys, names: Collection[str], signature: st
         except SourceError:
             vault_failed = True
             continue
-        expected = "sha256=" + hmac.new(key.encode(), body, hashlib.sha256).hexdigest()
-        if signature.isascii() and hmac.compare_digest(expected, signature):
+        if signature.isascii() and hmac.compare_digest(signature_of(body, key), signature):
             signers.add(name)
     if signers:
         return signers

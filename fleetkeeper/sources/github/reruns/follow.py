@@ -24,8 +24,8 @@ from fleetkeeper.sources.github.api import GitHubApi, RepositoryUnreadable, Reru
 from fleetkeeper.sources.github.assignments import runner_name
 from fleetkeeper.sources.github.jobs import Job, Stage
 from fleetkeeper.sources.github.reruns.records import Rerun, RerunRecords
-from fleetkeeper.sources.github.reruns.victims import note_victims
-from fleetkeeper.sources.github.wire import WorkflowJob, seconds
+from fleetkeeper.sources.github.reruns.verdict import STARTED, Outcome, judge
+from fleetkeeper.sources.github.reruns.victims import may_be_evicted, note_victims
 
 LONGEST_WAIT_FOR_REGULAR = 600.0
 """If no regular VM has taken the re-run by then, a spot VM may. That is better than a job that never runs."""
@@ -33,7 +33,6 @@ _LONGEST_WAIT_FOR_A_LULL = 300.0
 """A re-run holds up the jobs that would go to spot VMs, so it first waits for those that are queued."""
 _LONGEST_WAIT_FOR_POOLS = 90.0
 _JOBS_APPEAR_WITHIN = 120.0
-_GIVE_UP_AFTER = 3 * 86_400.0
 _SHORTEST_CHECK_INTERVAL, _LONGEST_CHECK_INTERVAL = 15.0, 600.0
 _CHECKS_PER_PASS = 10
 _REFUSAL_SHOWN_FOR = 3600.0
@@ -44,7 +43,7 @@ KeepFromJobs = Callable[[Sequence[Host]], Awaitable[None]]
 
 
 class Reruns:
-    """One pool's part, for one pass. `jobs` are the pool's rows."""
+    """One pool's part, for one pass. `jobs` are those that the pool takes."""
 
     def __init__(
         self, app: App, pool_name: str, pool: Pool, api: GitHubApi, hosts: Sequence[Host], jobs: Sequence[Job]
@@ -64,7 +63,7 @@ class Reruns:
                 self._records, self._name, self._hosts_of_jobs(), self._spot_ids(), self._app.now()
             )
             for run_id in self._due_for_a_check()[:_CHECKS_PER_PASS]:
-                await self._check_unless_another_pass_does(run_id, keep_from_jobs)
+                await self._check(run_id, keep_from_jobs)
             self._remark_on_refusals()
         await self._make_way(keep_from_jobs)
 
@@ -79,7 +78,7 @@ class Reruns:
 
     async def _load(self) -> None:
         await self._records.load()
-        if self._records.runs or any(host.went_down_unasked for host in self._hosts_of_jobs().values()):
+        if self._records.runs or any(map(may_be_evicted, self._hosts_of_jobs().values())):
             self._sets = await list_sets(self._app, self._name)
 
     def _hosts_of_jobs(self) -> dict[Job, Host]:
@@ -110,70 +109,50 @@ class Reruns:
                 due.append((record.checked_at, run_id))
         return [run_id for _, run_id in sorted(due)]
 
-    async def _check_unless_another_pass_does(self, run_id: int, keep_from_jobs: KeepFromJobs) -> None:
+    async def _check(self, run_id: int, keep_from_jobs: KeepFromJobs) -> None:
+        """Take the run one step further, unless another pool's pass is doing so."""
         seen = self._records.runs.get(run_id)
-
-        def claimed(record: Rerun | None) -> Rerun | None:
-            return replace(record, checked_at=self._app.now()) if record and record == seen else record
-
-        if not await self._records.change(run_id, claimed):
+        if seen is None:
+            return
+        record = replace(seen, checked_at=self._app.now())
+        if not await self._records.change(run_id, lambda stored: record if stored == seen else stored):
             return
         try:
-            if await self._has_failed_by_eviction(run_id) and await self._is_way_clear(
-                run_id, keep_from_jobs
-            ):
-                await self._start(run_id)
+            outcome = await self._step(run_id, record, keep_from_jobs)
         except (RepositoryUnreadable, RerunRefused) as error:
-            await self._end(run_id, f"was not run again. {error}", refused=True)
+            outcome = Outcome(f"was not run again. {error}", refused=True)
         except SourceError as error:
             self.remarks.append(f"A job that an eviction killed has yet to be run again. {error}")
+            return
+        if outcome is not None:
+            await self._end(run_id, record, outcome)
 
-    async def _has_failed_by_eviction(self, run_id: int) -> bool:
-        """Ask GitHub how the run stands. A run that is not to be re-run has its record ended here."""
-        record = self._records.runs[run_id]
-        run = await self._api.run(record.repository, run_id)
-        if run.run_attempt > record.attempt:
-            outcome = "is being run again." if record.asked else "has been run again by someone else."
-            await self._end(run_id, outcome, started=record.asked)
-            return False
-        if run.status != "completed":
-            if self._app.now() > record.noted_at + _GIVE_UP_AFTER:
-                await self._end(run_id, "was not run again, because the run has not ended in 3 days.")
-            return False
-        if record.failed_at is not None:
-            return True
-        if run.conclusion == "cancelled":
-            await self._end(run_id, "was not run again, because the run was cancelled.")
-            return False
-        listed = (await self._api.jobs(record.repository, run_id, etag="")).items or []
-        if not any(_was_killed(job, record) for job in listed):
-            await self._update(run_id, ended_at=self._app.now())
-            return False
+    async def _step(self, run_id: int, record: Rerun, keep_from_jobs: KeepFromJobs) -> Outcome | None:
+        verdict = await judge(self._api, run_id, record, self._app.now())
+        if isinstance(verdict, Outcome):
+            return verdict
+        if verdict == "going_on":
+            return None
         if self._pool.mode == "observe":
-            await self._end(run_id, "would have been run again.")
-            return False
-        await self._update(run_id, failed_at=self._app.now())
-        return True
-
-    async def _is_way_clear(self, run_id: int, keep_from_jobs: KeepFromJobs) -> bool:
-        """Have the victims' pools keep their spot VMs from jobs, and return whether all have done so."""
-        record, now = self._records.runs[run_id], self._app.now()
-        if self._pool.mode == "observe":
-            return False
-        if record.due_at is None:
-            if self._queued() and now < (record.failed_at or now) + _LONGEST_WAIT_FOR_A_LULL:
-                return False
-            await self._update(run_id, due_at=now)
-            for other in sorted(record.pools - {self._name}):
-                await wake(self._app, other)
-        await self._make_way(keep_from_jobs)
-        record = self._records.runs[run_id]
-        return record.ready_pools >= record.pools or now >= (record.due_at or now) + _LONGEST_WAIT_FOR_POOLS
-
-    async def _start(self, run_id: int) -> None:
+            return Outcome("would have been run again.")
+        if not await self._clear_the_way(run_id, record, keep_from_jobs):
+            return None
         await self._update(run_id, asked=True)
-        if await self._api.rerun_failed_jobs(self._records.runs[run_id].repository, run_id):
-            await self._end(run_id, "is being run again.", started=True)
+        return STARTED if await self._api.rerun_failed_jobs(record.repository, run_id) else None
+
+    async def _clear_the_way(self, run_id: int, record: Rerun, keep_from_jobs: KeepFromJobs) -> bool:
+        """Have the victims' pools keep their spot VMs from jobs, and return whether all have done so."""
+        now = self._app.now()
+        failed_at, due_at = record.failed_at or now, record.due_at or now
+        if record.due_at is None and self._queued() and now < failed_at + _LONGEST_WAIT_FOR_A_LULL:
+            await self._update(run_id, failed_at=failed_at)
+            return False
+        await self._update(run_id, failed_at=failed_at, due_at=due_at)
+        await self._make_way(keep_from_jobs)
+        not_ready = record.pools - self._records.runs.get(run_id, record).ready_pools
+        for other in sorted(not_ready):
+            await wake(self._app, other)
+        return not not_ready or now >= due_at + _LONGEST_WAIT_FOR_POOLS
 
     async def _make_way(self, keep_from_jobs: KeepFromJobs) -> None:
         """Keep the spot VMs from jobs for as long as one of them could be given a re-run."""
@@ -204,19 +183,23 @@ class Reruns:
     async def _update(self, run_id: int, **changes: Any) -> None:
         await self._records.change(run_id, lambda record: record and replace(record, **changes))
 
-    async def _end(self, run_id: int, outcome: str, *, started: bool = False, refused: bool = False) -> None:
-        """End the run's record, and add `outcome`, which ends a sentence about the run, to the history."""
-        record, now = self._records.runs[run_id], self._app.now()
+    async def _end(self, run_id: int, record: Rerun, outcome: Outcome) -> None:
+        """The history comes first, so that a crash in between cannot leave a re-run unrecorded."""
         names = ", ".join(repr(victim.job_name) for victim in list(record.victims.values())[:_VICTIMS_NAMED])
         where = f"{self._config.owner}/{record.repository}"
-        reason = f"An eviction killed {names} in run {run_id} of {where}, which {outcome}"
-        await self._update(run_id, ended_at=now, asked=started, refusal=reason if refused else "")
+        reason = f"An eviction killed {names} in run {run_id} of {where}, which {outcome.text}"
+        if outcome.text:
+            await self._record_history(record, "rerun" if outcome.started else "no_rerun", reason)
+        refusal = reason if outcome.refused else ""
+        await self._update(run_id, ended_at=self._app.now(), asked=outcome.started, refusal=refusal)
+
+    async def _record_history(self, record: Rerun, action: str, reason: str) -> None:
         for pool in sorted(record.pools):
             vms = tuple(victim.vm_name for victim in record.victims.values() if victim.pool == pool)
             decision = Decision(
-                at=format_time(now),
+                at=format_time(self._app.now()),
                 pool=pool,
-                action="rerun" if started else "no_rerun",
+                action=action,
                 reason=reason,
                 count=len(vms),
                 nodes=vms[:50],
@@ -232,11 +215,3 @@ class Reruns:
             if record.refusal and self._name in record.pools and (record.ended_at or 0) > oldest
         ]
         self.remarks += refusals[-1:]
-
-
-def _was_killed(job: WorkflowJob, record: Rerun) -> bool:
-    """A victim may have finished within the notice, or have failed by itself before its row showed that."""
-    victim = record.victims.get(job.id)
-    if victim is None or job.conclusion != "failure":
-        return False
-    return victim.was_running_until(seconds(job.completed_at))

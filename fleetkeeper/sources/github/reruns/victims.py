@@ -10,13 +10,17 @@ from fleetkeeper.sources.github.jobs import Job, Stage
 from fleetkeeper.sources.github.reruns.records import Rerun, RerunRecords, Victim
 
 
+def may_be_evicted(host: Host) -> bool:
+    """Only a spot VM is evicted. A job that is root can have any VM give notice."""
+    return host.eviction_notice_at is not None or host.went_down_unasked
+
+
 async def note_victims(
     records: RerunRecords, pool: str, hosts_of_jobs: Mapping[Job, Host], spot: Collection[str], now: float
 ) -> None:
     """`spot` has the vmIds of the spot VMs among those hosts."""
     for job, host in hosts_of_jobs.items():
-        evicted_without_notice = host.went_down_unasked and host.vm.vm_id in spot
-        if host.eviction_notice_at is not None or evicted_without_notice:
+        if host.vm.vm_id in spot and may_be_evicted(host):
             victim = Victim(pool, job.name, host.vm.name, evicted_at=host.eviction_notice_at or now)
             change = partial(_with_victim, job, victim, now)
         elif job.stage == Stage.RUNNING and host.vm.power == "running" and not host.went_down_unasked:

@@ -126,4 +126,6 @@ class Demand(Struct, frozen=True, omit_defaults=True, kw_only=True):
     problem: str | None = None
     """Why the source cannot be trusted now. The pool then holds its size and no running node is disturbed."""
     remarks: tuple[str, ...] = ()
-    """Sentences for `why`."""
+    """Sentences for `why`, which need nobody to act."""
+    refusals: tuple[str, ...] = ()
+    """Sentences on changes that the scheduler will not make, as for a credential that may only read."""

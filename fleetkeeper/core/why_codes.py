@@ -129,6 +129,14 @@ WHY_CODES: dict[str, WhyCode] = {
         ),
         "waiting",
     ),
+    "scheduler_refuses": WhyCode(
+        "warning",
+        "Scheduler refuses changes",
+        _act(
+            "Until this works, no node is updated or deleted. Check that the credential may make changes.",
+            _WATCH,
+        ),
+    ),
     "unfit": WhyCode(
         "warning",
         "Work fits no size",

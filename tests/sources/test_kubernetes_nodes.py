@@ -180,4 +180,4 @@ async def test_a_credential_that_may_only_list_sizes_a_pool_and_doctor_names_wha
     assert f"the credential may not {lacking}" in await probe(rig.pool, rig.settings)
     with pytest.raises(SourceError, match="lacks a permission"):
         await rig.close(node)
-    assert "linux_0 could not be closed" in (await rig.demand()).remarks[0]
+    assert "linux_0 could not be closed" in (await rig.demand()).refusals[0]

@@ -94,6 +94,7 @@ async def test_a_credential_that_may_only_read_disturbs_no_node_and_shows_in_why
     await world.run_for(600)
     assert world.cloud.calls_of(*WRITES) == []
     assert "linux_0 could not be closed" in await why()
+    assert (await world.status()).verdict.need_person
 
     played.read_only = False
     await world.run_for(300)

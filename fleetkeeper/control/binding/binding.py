@@ -73,7 +73,6 @@ class Binding(Generic[R]):
             elif failure := next((worker.failure for worker in workers if worker.failure), None):
                 failures[node.id] = f"On {node.vm.name}, {failure}"
         remarks = (
-            *await self._complaints.remarks(),
             *survey.remarks(),
             *list(failures.values())[:_FAILURES_SHOWN],
             *queue.demand.remarks,
@@ -81,7 +80,13 @@ class Binding(Generic[R]):
         waiting = (*self._adapter.stranded(survey.roster.vm_is_down), *queue.demand.waiting)
         runs = tuple(run for _, workers in placed for worker in workers for run in worker.runs)
         return replace(
-            queue.demand, waiting=waiting, loads=loads, failing_workers=failures, remarks=remarks, runs=runs
+            queue.demand,
+            waiting=waiting,
+            loads=loads,
+            failing_workers=failures,
+            remarks=remarks,
+            refusals=await self._complaints.recent(),
+            runs=runs,
         )
 
     async def close(self, node: Node) -> bool:

@@ -24,7 +24,7 @@ class Complaints:
         self._app = app
         self._address = *rows.of_sources(pool_name), "complaint"
 
-    async def remarks(self) -> tuple[str, ...]:
+    async def recent(self) -> tuple[str, ...]:
         last = await storage.recall(self._app.tables, *self._address, Complaint)
         return (last.text,) if last and self._app.now() - last.at < _SHOWN_FOR else ()
 

@@ -36,6 +36,7 @@ def _pool_troubles(view: PoolView) -> Iterator[Why]:
     if demand.problem:
         text = f"{demand.problem.rstrip('.')}. Until that changes, the pool stays at its present size."
         yield Why("source", text, help=_PUSH_AGAIN if view.pool.demand.type == "push" else None)
+    yield from (Why(f"scheduler_refuses_{n}", text) for n, text in enumerate(demand.refusals))
     yield from (Why(f"remark_{n}", text) for n, text in enumerate(demand.remarks))
     yield from (Why(f"sick_{n}", text) for n, text in enumerate(demand.sick.values()))
     yield from (Why(f"unmatched_{n}", each.text) for n, each in enumerate(demand.unmatched))

@@ -350,3 +350,12 @@ async def test_a_drained_pool_can_be_removed_only_once_its_leftovers_have_gone(w
             break
         assert world.time < 900
     assert machines.resource_group.contents() == []
+
+
+@simulated
+async def test_a_launch_just_after_a_change_gets_a_size_of_the_new_section(world):
+    machines, _ = await start(world, nodes=0)
+    await world.run_for(35)
+    await configure(world, nodes=1, section={"cpus": 8})
+    await world.run_for(5)
+    assert [vm.size.cpus for vm in machines.created] == [8]

@@ -106,7 +106,9 @@ class MachinesGroup:
 
     async def prepare(self, write: Launch | Trim) -> Launch | Trim | None:
         if isinstance(write, Launch):
-            return replace(write, sent_count=write.count)
+            # If the section has changed since the last listing, the launch's size may not fit it any more.
+            is_current = write.notes["model"] == model_hash(self._entry)
+            return replace(write, sent_count=write.count) if is_current else None
         self._to_sweep = await self._leftovers(self._own(await list_group(self._arm, self._ref)))
         return write if any(each.can_go_now for each in self._to_sweep) else None
 

@@ -96,6 +96,7 @@ class MachinesLedger:
         )
         return {
             "choice": msgspec.json.encode(choice).decode(),
+            "model": books.state.spec.profile_hash if books.state.spec else "",
             "region": selection.region,
             "takes_address": int(selection.takes_addresses),
         }

@@ -35,7 +35,7 @@ class Agent(GitHubWorker):
         if self.played.obeys_notices:
             self._task.cancel()
             if self.has_job():
-                self.rig.github.complete(self.job(), "failure")
+                self.rig.github.complete(self.job(), self.played.signalled_job_ends_as)
 
     def stop(self, cause):
         self._task.cancel()
@@ -51,7 +51,7 @@ class Story(Played):
         super().__init__(world, "github", spot, monkeypatch, worker=Agent)
         world.guests.staff([self.regular], lambda vm: Agent(self, vm))
         self.github, self.took, self.obeys_notices = self.rig.github, [], True
-        self.github.now = now
+        self.github.now, self.signalled_job_ends_as = now, "cancelled"
 
     def pool(self, demand=(), **settings):
         source = {**self.rig.config(), "address": "http://127.0.0.1:9", "token": TOKEN, "rerun_evicted": True}
@@ -115,6 +115,7 @@ async def test_a_killed_job_runs_again_on_a_regular_vm_though_spot_runners_are_i
 @simulated(settings=SETTINGS)
 async def test_two_killed_jobs_wait_for_their_run_to_end_and_share_one_rerun(world, monkeypatch):
     story = Story(world, monkeypatch)
+    story.signalled_job_ends_as = "failure"  # GitHub has been seen to report either.
     await story.begin(jobs=3)
     first, second, third = story.run.jobs
     story.evict(first)
@@ -169,8 +170,16 @@ async def finished_within_the_notice(story, job):
 
 
 async def cancelled_by_a_person(story, job):
+    other = story.github.add_job(story.run, ["ubuntu-latest"])
     story.evict(job)
-    story.run.cancelled = True
+    await story.world.run_for(150)
+    story.github.complete(other, "cancelled")
+
+
+async def cancelled_after_vanishing(story, job):
+    story.evict(job, notice=False, events=False)
+    await story.world.run_for(200)
+    story.github.complete(job, "cancelled")
 
 
 async def rerun_by_a_person(story, job):
@@ -196,6 +205,7 @@ async def turned_off(story, job):
         (finished_within_the_notice, None),
         (turned_off, None),
         (cancelled_by_a_person, "the run was cancelled"),
+        (cancelled_after_vanishing, "the run was cancelled"),
         (rerun_by_a_person, "by someone else"),
         (paused, "would have been run again"),
     ],

@@ -27,7 +27,8 @@ class Run:
             return None
         if self.cancelled:
             return "cancelled"
-        return "failure" if any(job["conclusion"] == "failure" for job in self.jobs) else "success"
+        conclusions = {job["conclusion"] for job in self.jobs}
+        return next((each for each in ("failure", "cancelled") if each in conclusions), "success")
 
 
 @dataclass

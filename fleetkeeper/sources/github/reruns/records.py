@@ -28,6 +28,7 @@ class Victim(Struct, frozen=True):
     vm_name: str
     evicted_at: float
     """When the notice came or, without one, when the VM was found to be down."""
+    had_notice: bool
 
     def was_running_until(self, ended_at: float) -> bool:
         """Whether a job that ended at that time was still running when the eviction came."""

@@ -21,7 +21,8 @@ async def note_victims(
     """`spot` has the vmIds of the spot VMs among those hosts."""
     for job, host in hosts_of_jobs.items():
         if host.vm.vm_id in spot and may_be_evicted(host):
-            victim = Victim(pool, job.name, host.vm.name, evicted_at=host.eviction_notice_at or now)
+            notice_at = host.eviction_notice_at
+            victim = Victim(pool, job.name, host.vm.name, notice_at or now, had_notice=notice_at is not None)
             change = partial(_with_victim, job, victim, now)
         elif job.stage == Stage.RUNNING and host.vm.power == "running" and not host.went_down_unasked:
             change = partial(_without_victim, job)

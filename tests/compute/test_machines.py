@@ -164,6 +164,15 @@ async def test_one_listing_that_leaves_new_vms_out_buys_none_twice(world, switch
     assert len(machines.created) == 12
 
 
+@pytest.mark.parametrize("switches", [Switches(vm_list_lag=60)])
+@simulated
+async def test_a_failed_vm_that_is_not_listed_yet_counts_against_the_ceiling(world, switches):
+    world.cloud.stock_out(spot=True)
+    machines, _ = await start(world, nodes=4, max_nodes=4)
+    await world.run_for(60)
+    assert len(machines.vms) == 4
+
+
 @simulated
 async def test_observe_mode_sweeps_nothing(world):
     machines, _ = await start(world, nodes=1, switches=MachineSwitches(eviction_leaves="parts"))

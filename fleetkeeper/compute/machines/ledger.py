@@ -61,8 +61,10 @@ class MachinesLedger:
     def estimate(self, books: Books, pool: Pool, now: float) -> Estimate:
         pending, unlisted, open_launches = Counter[str](), Counter[str](), {}
         for launch, count in self._open_requests(books):
-            open_launches[launch.id] = count
+            # A VM that failed may exist until it is deleted, so it counts against the ceilings.
             unlisted[launch.offering] += count
+            # The operation that was followed is one VM's, so a failure says only that this VM is not coming.
+            open_launches[launch.id] = count - (launch.outcome == "failed")
             if launch.outcome != "failed":
                 pending[launch.offering] += count
         deletable = books.state.spec.leftovers.deletable if books.state.spec else 0
@@ -156,10 +158,7 @@ def may_have_leftovers(state: SetState) -> bool:
 
 
 def _asked_of_azure(launch: Launch) -> int:
-    if launch.state == "pending":
-        return launch.count
-    # The operation that was followed is one VM's, so a failure says only that this VM is not coming.
-    return launch.sent_count - (launch.outcome == "failed")
+    return launch.count if launch.state == "pending" else launch.sent_count
 
 
 def _selection(state: SetState) -> Selection:

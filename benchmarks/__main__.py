@@ -10,6 +10,7 @@ NAMES = (
     "behind_deletes",
     "simulating",
     "import_time",
+    "interfaces",
     "jobs",
     "github",
     "kubernetes",

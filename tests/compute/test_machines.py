@@ -174,6 +174,16 @@ async def test_a_failed_vm_that_is_not_listed_yet_counts_against_the_ceiling(wor
 
 
 @simulated
+async def test_an_evicted_vm_that_azure_leaves_deallocated_is_deleted_though_it_never_said_it_was_idle(world):
+    machines, ci = await start(world, nodes=1, switches=MachineSwitches(eviction_leaves="vm"))
+    await world.run_for(200)
+    [evicted] = machines.vms
+    ci.occupy([evicted])
+    world.cloud.evict(evicted)
+    await world.wait_for(lambda: evicted.gone, by=400)
+
+
+@simulated
 async def test_observe_mode_sweeps_nothing(world):
     machines, _ = await start(world, nodes=1, switches=MachineSwitches(eviction_leaves="parts"))
     await world.run_for(200)

@@ -33,6 +33,9 @@ def _may_be_off(vm: Vm, node: Node | None) -> bool:
         return False
     if node.vm.power != "running" and node.vm.provisioning != "creating":
         return True
+    if node.evicted_at is not None:
+        # Azure may stop an evicted VM and leave it listed, and such a node is never declared lost.
+        return True
     return node.lost or (node.report is None and node.booting_since is None)
 
 

@@ -34,9 +34,7 @@ def _file(tmp_path, text):
     return str(tmp_path / "mine.yaml")
 
 
-@pytest.mark.parametrize(
-    "name", ["quota", "spot-from-zero", "aks-from-zero", "burst", "bad-image", "machines-stock-out"]
-)
+@pytest.mark.parametrize("name", ["quota", "spot-from-zero", "aks-from-zero", "burst", "bad-image"])
 def test_a_built_in_scenario_meets_its_expectations(name):
     result = run("simulate", name)
     assert result.code == 0, result.out

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from fleetkeeper.config import Config, Mode, Pool, SetConfig
 from fleetkeeper.config.fields import Amount, Duration, Name, Section, Whole
 from fleetkeeper.config.pushed import check_pushed_demand
+from fleetkeeper.simulator.cloud.sizes import MORE_SIZES, SIZES
 from fleetkeeper.simulator.scenario import happenings
 from fleetkeeper.simulator.scenario.fields import (
     Bound,
@@ -208,6 +209,7 @@ class Scenario(Story):
             if self._is_machines(label):
                 yield f"scale_sets.{label}: a pool of machines starts empty and picks its own sizes"
         yield from self._node_pool_problems()
+        yield from self._size_problems()
         if sum(section.vms for section in self.scale_sets.values()) > MOST_VMS:
             yield f"scale_sets: hold more than the limit of {MOST_VMS:,} VMs"
         yield from self._story_problems("", self)
@@ -219,6 +221,13 @@ class Scenario(Story):
             section = self.scale_sets.get(entry.label, SetSection())
             if entry.ref.cluster and (section.stale or section.flexible or section.overprovision):
                 yield f"scale_sets.{entry.label}: a node pool takes no stale, flexible or overprovision"
+
+    def _size_problems(self) -> Iterator[str]:
+        known = {name.lower() for name in (*SIZES, *MORE_SIZES)}
+        for name, pool in self.config.pools.items():
+            for size in (pool.machines and pool.machines.sizes) or ():
+                if size.lower() not in known:
+                    yield f"config.pools.{name}.machines.sizes: the simulator has no size {size}"
 
     def _story_problems(self, prefix: str, story: Story) -> Iterator[str]:
         for index, happening in enumerate(story.timeline):

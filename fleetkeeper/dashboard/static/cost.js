@@ -79,7 +79,8 @@ export function costPanels(source, asked) {
   const tags = (reading.value ?? usualReport(source).value)?.[0].tags ?? [];
   const groups = groupChoices(source.status, tags, by, link);
   // The figures at the top are the table's own total, so the two cannot disagree.
-  const drawOverview = ([table, overTime]) => panel("cost", title, periods, overview(totalOf(table), overTime, step));
+  const drawOverview = ([table, overTime]) =>
+    panel("cost", title, periods, overview(totalOf(table), overTime, step));
   const drawTable = ([table]) => panel("breakdown", "Breakdown", groups, breakdown(table, link));
   return {
     title,
@@ -93,8 +94,15 @@ export function costPanels(source, asked) {
 const groupLabel = (group) => (group.startsWith("tag:") ? group.slice("tag:".length) : sentenceCase(group));
 
 function groupChoices({ pools }, tags, chosen, link) {
-  const hasRepositories = chosen === "repository" || Object.values(pools).some(({ demand }) => demand === "github");
-  const groups = ["pool", hasRepositories && "repository", ...tags.map((name) => `tag:${name}`), "day", "month"];
+  const hasRepositories =
+    chosen === "repository" || Object.values(pools).some(({ demand }) => demand === "github");
+  const groups = [
+    "pool",
+    hasRepositories && "repository",
+    ...tags.map((name) => `tag:${name}`),
+    "day",
+    "month",
+  ];
   const choices = groups
     .filter(Boolean)
     .map((by) => choice(groupLabel(by), link({ cost: by }), by.toLowerCase() === chosen.toLowerCase(), by));
@@ -109,14 +117,19 @@ function overview(total, overTime, step) {
     {},
     figure("Cost", cost(total), cost(total) === NONE ? "no price is known" : "at the prices of the time"),
     figure("VM-hours", vmHours(total), total.parked_hours > 0 && `and ${hours(total.parked_hours)} parked`),
-    figure("Idle", share(total.idle_share), total.idle_share === null ? "no node reports" : "booting included"),
+    figure(
+      "Idle",
+      share(total.idle_share),
+      total.idle_share === null ? "no node reports" : "booting included",
+    ),
     figure("Spot", share(total.spot_share), "of VM-hours"),
     figure("Mean wait", orNone(total.wait_mean_s, duration), `${hours(total.wait_hours)} h in all`),
   );
   const caveats = [
     total.estimated_hours > 0 &&
       `~ ${hours(total.estimated_hours)} VM-hours are estimated (hatched): the app was down, or could not list a set.`,
-    total.unpriced_hours > 0 && `> The cost leaves out ${hours(total.unpriced_hours)} hours that had no price.`,
+    total.unpriced_hours > 0 &&
+      `> The cost leaves out ${hours(total.unpriced_hours)} hours that had no price.`,
   ];
   return [
     figures,
@@ -154,7 +167,11 @@ function columnChart(report, step, currency) {
   const labels = periods.map(
     (period, place) =>
       place % every === Math.floor((every - 1) / 2) &&
-      h("span", { style: { x: (place + 0.5) / periods.length } }, step === "day" ? day(moment(period)) : period),
+      h(
+        "span",
+        { style: { x: (place + 0.5) / periods.length } },
+        step === "day" ? day(moment(period)) : period,
+      ),
   );
   return h(
     "div.chart",
@@ -185,7 +202,9 @@ function breakdown(report, link) {
     return line(headings, row);
   });
   const totalHeadings = report.by.map((_, place) => place === 0 && "Total");
-  const columns = [...report.by.map(groupLabel), ...Object.keys(COLUMNS)].map((text) => h("th", { scope: "col" }, text));
+  const columns = [...report.by.map(groupLabel), ...Object.keys(COLUMNS)].map((text) =>
+    h("th", { scope: "col" }, text),
+  );
   const table = h(
     "table",
     {},
@@ -201,7 +220,11 @@ function breakdown(report, link) {
       rows.length > MOST_ROWS && `${number(rows.length - MOST_ROWS)} more rows are not shown. `,
       report.notes.map((text) => withCode(`${text} `)),
       "For a spreadsheet: ",
-      h("code", {}, `fleetkeeper cost --by day,pool,${report.by.includes("repository") ? "repository" : "tags"} --csv`),
+      h(
+        "code",
+        {},
+        `fleetkeeper cost --by day,pool,${report.by.includes("repository") ? "repository" : "tags"} --csv`,
+      ),
     ),
   ];
 }

@@ -7,7 +7,8 @@ const SMALL_PRICE = new Intl.NumberFormat("en-US", { minimumFractionDigits: 2, m
 
 export const number = (value) => WHOLE.format(value);
 /** A small amount keeps up to four decimals, so that it does not read as nothing. */
-export const money = (amount, currency) => `${(amount < 0.1 ? SMALL_PRICE : PRICE).format(amount)} ${currency}`.trim();
+export const money = (amount, currency) =>
+  `${(amount < 0.1 ? SMALL_PRICE : PRICE).format(amount)} ${currency}`.trim();
 /** Amounts by currency are listed, and never summed. */
 export const amounts = (byCurrency) =>
   Object.entries(byCurrency)

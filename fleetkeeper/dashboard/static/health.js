@@ -20,9 +20,15 @@ export function health({ status, old }, jobs) {
   return h(
     `section.panel.${tone}`,
     { id: "health", "aria-labelledby": "health-title" },
-    h("h2", { id: "health-title" }, sign(tone), h("span", {}, old && "Was: ", withCode(verdict.text), aboutJobs)),
+    h(
+      "h2",
+      { id: "health-title" },
+      sign(tone),
+      h("span", {}, old && "Was: ", withCode(verdict.text), aboutJobs),
+    ),
     found.length > 0 && h("ul.concerns", {}, found.slice(0, MOST_CONCERNS)),
-    found.length > MOST_CONCERNS && note(`${number(found.length - MOST_CONCERNS)} more are in the lists below.`),
+    found.length > MOST_CONCERNS &&
+      note(`${number(found.length - MOST_CONCERNS)} more are in the lists below.`),
   );
 }
 

@@ -10,7 +10,10 @@ import { badge, choice, facts, markOld, note, panel, sign, whenRead } from "./pa
 /** The lists of tasks. A job opens on the first of them that has any task. */
 const FILTERS = new Map([
   ["failed", { label: "Failed", count: (job) => job.tasks.failed, none: "No task has run out of retries." }],
-  ["failing", { label: "Failing", count: (job) => job.failing, none: "No task with retries left has failed." }],
+  [
+    "failing",
+    { label: "Failing", count: (job) => job.failing, none: "No task with retries left has failed." },
+  ],
   ["all", { label: "All", count: (job) => job.count }],
 ]);
 const ATTEMPTS_IN_VIEW = 3;
@@ -86,7 +89,12 @@ function taskRow(job, task, now) {
     ),
     h("ol.attempts", {}, latest),
     earlier.length > 0 &&
-      h("details", {}, h("summary.note", {}, counted(earlier.length, "earlier attempt")), h("ol.attempts", {}, earlier)),
+      h(
+        "details",
+        {},
+        h("summary.note", {}, counted(earlier.length, "earlier attempt")),
+        h("ol.attempts", {}, earlier),
+      ),
     dropped > 0 && note(`${counted(dropped, "earlier attempt")} no longer kept.`),
   );
 }

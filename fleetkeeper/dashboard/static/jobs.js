@@ -69,7 +69,8 @@ function row(job, isChosen) {
     { href: linkTo({ job: job.id }), "aria-current": isChosen && "true" },
     h("span.line", {}, h("strong", {}, job.name), h("span.condition", {}, sign(tone), label)),
     jobProgress(job),
-    !job.finished_at && h("span.reason", {}, job.why ? notRunning(job) : job.notes.map(({ text }) => text).join(" ")),
+    !job.finished_at &&
+      h("span.reason", {}, job.why ? notRunning(job) : job.notes.map(({ text }) => text).join(" ")),
     h("code.note", {}, job.id),
   );
   return h("li", { "data-key": job.id }, link);

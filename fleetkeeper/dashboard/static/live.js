@@ -24,7 +24,8 @@ function showSoon() {
 function show() {
   clearTimeout(redraw);
   redraw = null;
-  if (signInProblem !== null) return showPage({ titles: ["Sign in"], content: signInForm(signInProblem, signIn) });
+  if (signInProblem !== null)
+    return showPage({ titles: ["Sign in"], content: signInForm(signInProblem, signIn) });
   const statuses = readStatuses(cache);
   const source = statuses.value && liveSource(cache, statuses);
   const fleet = source && fleetView(source, show);
@@ -37,7 +38,11 @@ function show() {
       hasCredential() && button("Sign out", () => signIn({ credential: "" })),
     ],
     content: [
-      h("div", { id: "alerts", role: "alert" }, statuses.problem && alertLine(outage(statuses.problem, source))),
+      h(
+        "div",
+        { id: "alerts", role: "alert" },
+        statuses.problem && alertLine(outage(statuses.problem, source)),
+      ),
       fleet?.content ?? (!statuses.problem && loading()),
     ],
   });

@@ -84,10 +84,16 @@ export function pastAccount(name, { at, typed }, reading) {
   const title = at === null ? "No such time" : `${name} at ${datedMoment(at)}`;
   const pool = reading?.value?.pools[name];
   const content = () => {
-    if (at === null) return alertLine(`“${typed.slice(0, 80)}” is not a time. Write one as 2026-01-05T10:00.`);
+    if (at === null)
+      return alertLine(`“${typed.slice(0, 80)}” is not a time. Write one as 2026-01-05T10:00.`);
     if (pool) return poolStory(pool, at);
     return reading.problem ? alertLine(reading.problem) : loading();
   };
   const back = h("a.plain.details", { href: linkTo({ pool: name }) }, "Back to now");
-  return panel("then", title, [pool && conditionBadge(pool), back], h("div", { "aria-live": "polite" }, content()));
+  return panel(
+    "then",
+    title,
+    [pool && conditionBadge(pool), back],
+    h("div", { "aria-live": "polite" }, content()),
+  );
 }

@@ -12,7 +12,11 @@ async function unpack(base64) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-const NO_TASKS = { tasks: [], next: null, whyEmpty: "A report keeps only a job's first failed and failing tasks." };
+const NO_TASKS = {
+  tasks: [],
+  next: null,
+  whyEmpty: "A report keeps only a job's first failed and failing tasks.",
+};
 
 /** The case on show, and its frame. */
 let recording = null;

@@ -13,7 +13,10 @@ const WHOLE_WORDS = new Set([...STATES, "old", "stale", "hold", "drain", "reimag
 const MOST_JOBS = 20;
 
 export function searchResults(source, text, limit, setLimit) {
-  return [runsJobs(source.status) && matchingJobs(source, text), matchingNodes(source, text, limit, setLimit)];
+  return [
+    runsJobs(source.status) && matchingJobs(source, text),
+    matchingNodes(source, text, limit, setLimit),
+  ];
 }
 
 function matchingJobs(source, text) {

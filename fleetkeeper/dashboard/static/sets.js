@@ -74,7 +74,11 @@ function slots({ at_least: least, at_most: most }) {
     near ? "div.slots.near" : "div.slots",
     {},
     near && sign("warn"),
-    h("span.note", {}, `${least === most ? most : `${least}–${most}`} image versions in use, of ${MODEL_LIMIT} that Azure allows`),
+    h(
+      "span.note",
+      {},
+      `${least === most ? most : `${least}–${most}`} image versions in use, of ${MODEL_LIMIT} that Azure allows`,
+    ),
     h("span.boxes", { "aria-hidden": "true" }, boxes),
   );
 }
@@ -96,7 +100,8 @@ function modelGroups(setName, set, nodes, models, cells) {
     .sort(([a], [b]) => b - a)
     .map(([id, group]) => {
       const model = models.find((entry) => (id === Infinity ? entry.latest : entry.id === id));
-      const label = id === Infinity ? "Newest image" : id < 0 ? "Old image, version unknown" : `Old image, version ${id}`;
+      const label =
+        id === Infinity ? "Newest image" : id < 0 ? "Old image, version unknown" : `Old image, version ${id}`;
       return h(
         "div.model",
         { "data-key": id },

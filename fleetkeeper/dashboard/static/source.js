@@ -38,7 +38,8 @@ export function liveSource(cache, statuses) {
     const isOld = value !== null && (cause || Date.now() - readAt > Math.max(OLD_AFTER_MS, 1.5 * every));
     return { value, problem: cause, old: isOld ? `read at ${clock(appTime(readAt), true)} UTC` : null };
   };
-  const read = (key, load, options) => reading(cache.read(JSON.stringify(key), load, options), options?.every);
+  const read = (key, load, options) =>
+    reading(cache.read(JSON.stringify(key), load, options), options?.every);
   const ofPool = (part, name, load, extra = "") =>
     read([part, name], load, {
       every: UNCHANGED_EVERY_MS,
@@ -64,16 +65,26 @@ export function liveSource(cache, statuses) {
         : read(["chart", name, period, until], () => loadChart(name, seconds, until ?? moment(status.now)), {
             every: LONG_CHART_EVERY_MS,
           }),
-    statusAt: (pool, at) => latest("past", [pool, at], () => get(["status"], { pool, at: isoTime(at) }), Infinity),
+    statusAt: (pool, at) =>
+      latest("past", [pool, at], () => get(["status"], { pool, at: isoTime(at) }), Infinity),
     decisions: (pool, limit, span) =>
       span
-        ? latest("history around", [pool, limit, span], () => loadHistory(pool, limit, span), UNCHANGED_EVERY_MS)
+        ? latest(
+            "history around",
+            [pool, limit, span],
+            () => loadHistory(pool, limit, span),
+            UNCHANGED_EVERY_MS,
+          )
         : ofPool("history", pool, async () => (await get(["history"], { pool, limit })).decisions, limit),
     cost: (groups, days, pool) =>
-      read(["cost", groups, days, pool], () => Promise.all(groups.map((by) => get(["cost"], { by, days, pool }))), {
-        every: COST_EVERY_MS,
-        version: costVisits,
-      }),
+      read(
+        ["cost", groups, days, pool],
+        () => Promise.all(groups.map((by) => get(["cost"], { by, days, pool }))),
+        {
+          every: COST_EVERY_MS,
+          version: costVisits,
+        },
+      ),
     findJobs: (search, limit) =>
       latest("search", search, async () => (await get(["jobs"], { search, limit })).jobs, UNCHANGED_EVERY_MS),
     jobs: (limit) => read(["jobs"], async () => (await get(["jobs"], { limit })).jobs, { version: limit }),

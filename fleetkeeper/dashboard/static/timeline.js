@@ -39,7 +39,9 @@ export function timeline(decisions, at, limit, showMore, now) {
     "timeline",
     timelineTitle(at),
     at === null && h("span.note", {}, clockName()),
-    decisions.length ? list : note(at === null ? "Nothing has happened yet." : "Nothing changed around then."),
+    decisions.length
+      ? list
+      : note(at === null ? "Nothing has happened yet." : "Nothing changed around then."),
     decisions.length >= limit &&
       listEnd(`The latest ${number(decisions.length)}.`, limit < MOST_DECISIONS && showMore),
   );

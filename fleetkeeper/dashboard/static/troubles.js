@@ -20,7 +20,9 @@ export function firstTrouble(recording) {
 const trouble = (text, at, shownAt = at) => ({ text, at, shownAt });
 
 function failedChecks({ checks, started_at: startedAt }) {
-  return checks.filter(({ held }) => !held).map(({ text, after }) => trouble(text, moment(startedAt) + after));
+  return checks
+    .filter(({ held }) => !held)
+    .map(({ text, after }) => trouble(text, moment(startedAt) + after));
 }
 
 /** A mark's time is cut to the second, so a frame of that same second may have come before it. */

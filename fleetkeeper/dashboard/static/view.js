@@ -129,7 +129,8 @@ function subject(source, change) {
   const names = worstFirst(source.status.pools);
   const unnamedPool = asked.has("find") && names.includes(lastPool) ? lastPool : names[0];
   const pool = typedPool ? findName(names, typedPool) : unnamedPool;
-  if (pool === null) return { kind: "unknown", title: "No such pool", panels: noSuchPool(typedPool, source.status) };
+  if (pool === null)
+    return { kind: "unknown", title: "No such pool", panels: noSuchPool(typedPool, source.status) };
   if (!typedPool) correctAddress({ ...Object.fromEntries(asked), find: null, pool });
   lastPool = pool;
   return { kind: "pool", title: pool, pool, ...poolPanels(source, pool, asked, change) };
@@ -149,7 +150,12 @@ function poolPanels(source, name, asked, change) {
     arriving = at !== null;
     change({});
   };
-  const reader = { cursor: choices.cursor, moveCursor: (cursor) => change({ cursor }), chosen: past.at, choose };
+  const reader = {
+    cursor: choices.cursor,
+    moveCursor: (cursor) => change({ cursor }),
+    chosen: past.at,
+    choose,
+  };
   const controls = source.isLive && timeControls(name, past, choose);
   const drawChart = (data) => panel("chart", CHART_TITLE, controls, chart(data, pool.work_noun, reader));
   const decisions = source.decisions(name, choices.decisions, past.at && around(past.at));
@@ -158,7 +164,9 @@ function poolPanels(source, name, asked, change) {
       markOld(poolAccount(name, source), source.old ?? unvisited),
       part(source.chart(name, past), "chart", CHART_TITLE, drawChart, controls),
       past.typed !== null && pastAccount(name, past, past.at && source.statusAt(name, past.at)),
-      part(source.nodes(name), "nodes", NODES_TITLE, (nodes) => scaleSets(pool, nodes, models, picking, source.now)),
+      part(source.nodes(name), "nodes", NODES_TITLE, (nodes) =>
+        scaleSets(pool, nodes, models, picking, source.now),
+      ),
     ],
     aside: part(decisions, "timeline", timelineTitle(past.at), (found) =>
       timeline(found, past.at, choices.decisions, showMore, source.now),
@@ -169,7 +177,10 @@ function poolPanels(source, name, asked, change) {
 /** A key that is limited to some pools cannot tell whether another exists. */
 function noSuchPool(typed, { pools, limited_to: limitedTo }) {
   const name = `“${typed.slice(0, 80)}”`;
-  const links = worstFirst(pools).map((pool, place) => [place > 0 && ", ", h("a", { href: linkTo({ pool }) }, pool)]);
+  const links = worstFirst(pools).map((pool, place) => [
+    place > 0 && ", ",
+    h("a", { href: linkTo({ pool }) }, pool),
+  ]);
   const [title, lead] = limitedTo
     ? [`Your key does not cover a pool ${name}`, "It is limited to "]
     : [`There is no pool ${name}`, "The pools are "];

@@ -147,6 +147,16 @@ async def test_a_queued_job_says_why_it_waits_and_a_cancelled_one_says_so_at_onc
     await expect(page.locator("#job")).to_contain_text("1 task that was running is being stopped.")
 
 
+async def test_a_pause_shows_who_gave_it_and_why(page, url):
+    await call(url, "PUT", "pools/batch/pause", params={"reason": "disk swap"})
+    await visit(page, url, "#pool=batch")
+    await call(url, "DELETE", "pools/batch/pause")
+    in_force = page.get_by_role("list", name="In force")
+    await expect(in_force).to_contain_text(
+        re.compile("Paused by function key.*disk swap.*fleetkeeper resume")
+    )
+
+
 async def test_a_time_chosen_by_pointer_or_keyboard_shows_why_work_waited_then(page, url, look):
     await visit(page, url, "#pool=ci")
     await expect(page.locator("#account")).not_to_contain_text("max_nodes")

@@ -47,6 +47,12 @@ async def test_a_report_replays_a_run_from_one_file(page, tmp_path):
     await expect(page.locator("#timeline")).to_contain_text("Reimage")
     await expect(page.locator("path.line.ready")).to_have_count(1)
 
+    await page.get_by_role("slider", name="Moment shown").press("End")
+    await expect(page.locator("#then")).to_contain_text(
+        re.compile("ci at .* into the run.*No work is waiting")
+    )
+    await page.keyboard.press("Escape")
+
     await page.get_by_label("Moment of the run").press("Home")
     await expect(page.locator("#timeline")).not_to_contain_text("Reimage")
     await page.keyboard.press("ArrowRight")

@@ -43,7 +43,10 @@ async def test_a_sweep_from_submission_to_export_and_retry(jobs, tmp_path):
 
     watched = await jobs("watch", job_id)
     assert watched.code == 1 and "1 of 2 succeeded, 1 failed" in watched.out
-    assert job_id in (await jobs("list")).out
+    assert f"Run: fleetkeeper jobs tasks {job_id} --state failed" in watched.out
+    assert job_id in (await jobs("list", "--search", "SWE")).out
+    assert (await jobs("list", "--search", "other")).out == "No job matches.\n"
+    assert "No task has the state failing" in (await jobs("tasks", job_id, "--state", "failing")).out
     trace = (await jobs("trace", job_id, 1)).out
     assert all(part in trace for part in ("Attempt 1 on workers_0", "Exit code 3", "| $(echo x) [red]"))
     rows = list(csv.DictReader(io.StringIO((await jobs("show", job_id, "--export", "CSV")).out)))

@@ -1,6 +1,7 @@
 """The page answers an on-call engineer's questions: is it healthy, why did work wait, and what failed."""
 
 import asyncio
+import copy
 import dataclasses
 import re
 
@@ -78,7 +79,8 @@ async def fleet():
 
 @pytest_asyncio.fixture(loop_scope="session")
 async def url(fleet):
-    async with fleet.served() as served:
+    """Each test has its own copy of the storage, since some change it."""
+    async with copy.deepcopy(fleet).served() as served:
         yield served
 
 
@@ -150,7 +152,6 @@ async def test_a_queued_job_says_why_it_waits_and_a_cancelled_one_says_so_at_onc
 async def test_a_pause_shows_who_gave_it_and_why(page, url):
     await call(url, "PUT", "pools/batch/pause", params={"reason": "disk swap"})
     await visit(page, url, "#pool=batch")
-    await call(url, "DELETE", "pools/batch/pause")
     in_force = page.get_by_role("list", name="In force")
     await expect(in_force).to_contain_text(
         re.compile("Paused by function key.*disk swap.*fleetkeeper resume")

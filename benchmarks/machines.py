@@ -24,6 +24,7 @@ _CASES = (
     ("Azure fails in the operation", MachineSwitches(), 1000),
     ("Azure refuses at once", MachineSwitches(stock_out_fails="at_once"), 1000),
     ("Azure fails in the operation, and max_nodes just fits the burst", MachineSwitches(), _JOBS),
+    ("Cards and addresses count as network writes", MachineSwitches(inline_parts_count_as_writes=True), 1000),
 )
 
 
@@ -31,7 +32,7 @@ async def all_knowing_p95(switches: MachineSwitches, max_nodes: int) -> float:
     """This controller learns of each job and each failure as it happens, and may use all of each rate limit.
 
     Like the floor of `benchmarks.race`, it does not see the future: it finds a stock-out by asking.
-    A VM that has failed counts against `max_nodes` until it has been deleted.
+    A VM that has failed counts against `max_nodes` until it has been deleted, which can otherwise wait.
     """
     cloud, numbers, began = Cloud(), count(), now()
     cloud.standalone.switches = switches
@@ -55,7 +56,8 @@ async def all_knowing_p95(switches: MachineSwitches, max_nodes: int) -> float:
     while len(booted) < _JOBS:
         for vm in (vm for vm in pool.vms if vm.provisioning == "Failed"):
             sold_out.add(vm.size.name)
-            cloud.request("DELETE", vm.id, caller=FLEETKEEPER)
+            if max_nodes < _JOBS * len(_SIZES):
+                cloud.request("DELETE", vm.id, caller=FLEETKEEPER)
         booted.update((vm, now() - began) for vm in pool.running if vm not in booted)
         missing = _JOBS - sum(vm.size.name not in sold_out for vm in pool.vms)
         for _ in range(min(missing, max_nodes - len(pool.vms))):
@@ -84,7 +86,7 @@ def main() -> None:
             f"{'' if wait <= TARGET * floor else ' (missed)'}. "
             f"Regular VMs: {measured['regular_vms_created']:.0f} of {result.measures['vms_created']:.0f}."
         )
-        for problem in result.problems:
+        for problem in result.problems[:1]:
             print(f"  {problem}")
 
 

@@ -29,7 +29,7 @@ class Market(NamedTuple):
 async def read_market(azure: AzureCompute, machines: Machines) -> Market:
     group_id, subnet_id = machines.place()
     subscription, subnet = subscription_of(group_id), await azure.subnet(subnet_id)
-    takes_addresses = not subnet.has_way_out if machines.public_ip is None else machines.public_ip
+    takes_addresses = subnet.gives_addresses(machines.public_ip)
     skus = await azure.skus(subscription, subnet.region)
     usages = await azure.usages(subscription, subnet.region, with_addresses=takes_addresses)
     return Market(subnet.region, takes_addresses, skus, usages)

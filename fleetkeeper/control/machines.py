@@ -123,7 +123,7 @@ async def _read_market(app: App, machines: Machines) -> _Market:
     group_id, subnet_id = machines.place()
     settings.own_url(app.settings)  # This refuses if a new VM could not be told where to call.
     subscription, subnet = subscription_of(group_id), await app.compute.subnet(subnet_id)
-    takes_addresses = not subnet.has_way_out if machines.public_ip is None else machines.public_ip
+    takes_addresses = subnet.gives_addresses(machines.public_ip)
     skus = await skus_of(app, subscription, subnet.region)
     return _Market(
         subnet.region, takes_addresses, skus, await _usages(app, subscription, subnet.region, takes_addresses)

@@ -190,6 +190,10 @@ class Subnet(Struct, frozen=True):
     has_way_out: bool
     """Its VMs reach the internet without addresses of their own."""
 
+    def gives_addresses(self, public_ip: bool | None) -> bool:
+        """Whether each VM gets a public address, given what the pool's `public_ip` says."""
+        return not self.has_way_out if public_ip is None else public_ip
+
 
 class Usage(Struct, frozen=True):
     """A quota's figures. `name` is a family or one of those in `core.quota`, and empty if Azure gave none."""

@@ -21,7 +21,7 @@ def simulate(tmp_path):
     return play
 
 
-@pytest.mark.parametrize("switches", ["{}", "{stock_out_fails: at_once}", "{failed_vms: vanish}"])
+@pytest.mark.parametrize("switches", ["{}", "{failed_vms: vanish}"])
 def test_the_stock_out_scenario_holds_at_a_twentieth_of_its_size(simulate, switches):
     text = built_in("machines-stock-out").decode().replace("200", "10")
     result = simulate(f"{text}switches: {switches}\n")

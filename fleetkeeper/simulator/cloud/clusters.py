@@ -1,18 +1,17 @@
 """AKS's clusters and node pools as they truly are. Each node pool has an ordinary scale set beneath it."""
 
-import random
-from dataclasses import dataclass, field, fields
-from typing import Literal, Self
+from dataclasses import dataclass, field
+from typing import Literal
 
 from fleetkeeper.simulator.cloud import errors
 from fleetkeeper.simulator.cloud.resources import AZURE, GROUP, REGION, SUBSCRIPTION, Json, ScaleSet, Vm
-from fleetkeeper.simulator.cloud.settings import either
+from fleetkeeper.simulator.cloud.settings import Drawn, either
 
 SPOT_TAINT = "kubernetes.azure.com/scalesetpriority=spot:NoSchedule"
 
 
 @dataclass(frozen=True, kw_only=True)
-class AksSwitches:
+class AksSwitches(Drawn):
     """Facts about AKS that no source settles. The product must work under every setting."""
 
     delete_lowers_count: bool = either(True, False)
@@ -21,10 +20,6 @@ class AksSwitches:
     one_operation_per: Literal["node_pool", "cluster"] = either("node_pool", "cluster")
     quota_wording: Literal["aks", "compute"] = either("aks", "compute")
     """Whether AKS refuses a count that is over a quota in its own words, or passes Compute's on."""
-
-    @classmethod
-    def random(cls, rng: random.Random) -> Self:
-        return cls(**{each.name: rng.choice(each.metadata["choices"]) for each in fields(cls)})
 
 
 @dataclass(eq=False, kw_only=True)

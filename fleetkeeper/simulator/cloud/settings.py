@@ -15,6 +15,15 @@ def either(default: T, *others: T) -> T:
     return field(default=default, metadata={"choices": (default, *others)})
 
 
+@dataclass(frozen=True)
+class Drawn:
+    """Switches that can each be set to any of their choices, whatever the others are."""
+
+    @classmethod
+    def random(cls, rng: random.Random) -> Self:
+        return cls(**{each.name: rng.choice(each.metadata["choices"]) for each in fields(cls)})
+
+
 @dataclass(frozen=True, kw_only=True)
 class Switches:
     """Facts about Azure that no source settles. The product must work under every setting."""

@@ -1,14 +1,13 @@
 """What nobody has verified about standalone VMs."""
 
-import random
-from dataclasses import dataclass, fields
-from typing import Literal, Self
+from dataclasses import dataclass
+from typing import Literal
 
-from fleetkeeper.simulator.cloud.settings import either
+from fleetkeeper.simulator.cloud.settings import Drawn, either
 
 
 @dataclass(frozen=True, kw_only=True)
-class MachineSwitches:
+class MachineSwitches(Drawn):
     """The product must work under every setting. `Switches.failed_vms` says if a failed VM stays."""
 
     if_none_match_honoured: bool = either(True, False)
@@ -26,7 +25,3 @@ class MachineSwitches:
     stock_images_boot_on_nvme: bool = either(True, False)
     zone_restriction_blocks_all: bool = either(False, True)
     """A size that is restricted in every zone is also refused to a VM that names no zone."""
-
-    @classmethod
-    def random(cls, rng: random.Random) -> Self:
-        return cls(**{each.name: rng.choice(each.metadata["choices"]) for each in fields(cls)})

@@ -5,7 +5,6 @@ test_whole_path.py and check_whole_path.py differ only in what runs inside the V
 
 import asyncio
 import re
-import shlex
 import time
 
 from playwright.async_api import async_playwright
@@ -20,6 +19,7 @@ from fleetkeeper.simulator.github.site import GitHubSite, serving
 from fleetkeeper.simulator.github.vault import VaultServer
 from tests.boot.releases import releases
 from tests.dashboard.conftest import FLAGS
+from tests.support.empty_subscription import add_deployed_pool
 from tests.support.served import FLEETKEEPER
 from tests.support.shared import tool
 from tests.support.waiting import eventually
@@ -64,10 +64,7 @@ async def walk(bare_up, folder, spot_cpus, inside_vms, script):
 def cloud_of(bare_up, spot_cpus):
     """A new subscription with the deployed group and network, which allows only what the roles grant."""
     cloud = Cloud(switches=Switches(poll_retry_after=1), timings=TIMINGS)
-    [network] = bare_up.azure.of_type("virtualNetworks")
-    group = cloud.standalone.add_group(network.group, group=network.group)
-    group.network.name = network.body["name"]
-    machines = cloud.standalone.add_pool(LABEL, group=network.group)
+    machines = add_deployed_pool(bare_up.azure, cloud, LABEL)
     cloud.standalone.limit_like_a_new_subscription(spot_cpus)
     rights = bare_up.group_actions | bare_up.subscription_actions
     cloud.guards.forbids = lambda action, _scale_set: action not in rights
@@ -76,13 +73,13 @@ def cloud_of(bare_up, spot_cpus):
 
 async def run_the_next_command(printed_by_azd, folder, github_url):
     """Run the command that `azd up` ended with, in the project's folder, and return its summary."""
-    arguments = re.findall(r"fleetkeeper (github connect) \S+", printed_by_azd)[-1]
+    assert "fleetkeeper github connect " in printed_by_azd
     (folder / ".azure/ci").mkdir(parents=True)
     for name in ("azure.yaml", ".azure/ci/.env"):
         (folder / name).touch()
     command = await asyncio.create_subprocess_exec(
         *FLEETKEEPER,
-        *shlex.split(f"{arguments} octo-org --no-browser --wait 1m --github-url {github_url}"),
+        *("github", "connect", "octo-org", "--no-browser", "--wait", "1m", "--github-url", github_url),
         cwd=folder,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,

@@ -18,6 +18,7 @@ from fleetkeeper.simulator.cloud import Cloud, Timings
 from infra.hooks import package, retries
 from tests.support.azd_project import DECLARED
 from tests.support.deployed import app_settings, granted, roles
+from tests.support.empty_subscription import add_deployed_pool
 from tests.support.served import FLEETKEEPER, on_azurite
 from tests.support.waiting import eventually
 
@@ -34,14 +35,6 @@ class Mirror:
     async def _follow(self):
         missing = self._actions - granted(self._azure, self._own_set.group)
         self._cloud.guards.denials[:] = [(action, self._own_set) for action in missing]
-
-
-def add_sample_pool(azure, cloud):
-    """Give the simulated cloud the deployed group and network, and return the sample's VMs there."""
-    [network] = azure.of_type("virtualNetworks")
-    group = cloud.standalone.add_group(network.group, group=network.group)
-    group.network.name = network.body["name"]
-    return cloud.standalone.add_pool("sample", group=network.group)
 
 
 async def test_the_first_day(project, azure, tools, wheels, tmp_path, monkeypatch, capsys):
@@ -61,7 +54,7 @@ async def test_the_first_day(project, azure, tools, wheels, tmp_path, monkeypatc
         assert (package.OUTPUT / "function_app.py").exists()
         options = {"OBSERVED_GROUPS": "ci,trial", "HEALTH_EVENTS": "true", "SAMPLE_FLEET": "true"}
         await asyncio.to_thread(project.provision, **options, SCHEDULE="* * * * * *")
-        sample = add_sample_pool(azure, cloud)
+        sample = add_deployed_pool(azure, cloud, "sample")
         passed_on = (settings.SCHEDULE, settings.MACHINES_GROUP, settings.MACHINES_SUBNET)
         served = await site.serve(**{name: app_settings(azure)[name] for name in passed_on})
         api, project.url, azure.key = served.api, served.api.url, served.api.key

@@ -6,17 +6,17 @@ from contextlib import asynccontextmanager
 
 from fleetkeeper import settings
 from fleetkeeper.client import Client
+from fleetkeeper.demo.deployment import deployed
 from fleetkeeper.github_connect import steps
 from fleetkeeper.github_connect.person import Person
 from fleetkeeper.github_connect.target import parse_target
 from fleetkeeper.simulator.cloud import Cloud, Timings
 from fleetkeeper.simulator.github.server import GitHubServer
-from fleetkeeper.simulator.github.site import GitHubSite, serving
+from fleetkeeper.simulator.github.site import GitHubSite
 from fleetkeeper.simulator.github.vault import VaultServer
 from fleetkeeper.simulator.github.visitor import click_through
-from fleetkeeper.simulator.server import serve_cloud
 from fleetkeeper.sources.vault import Vault
-from tests.support.served import NO_TICK, in_process
+from tests.support.served import NO_TICK
 
 
 class Deployment:
@@ -30,20 +30,14 @@ class Deployment:
 
     @asynccontextmanager
     async def running(self):
-        async with (
-            self.site.serving() as self.github_url,
-            serving(lambda request: self.vault.answer(request)) as self.vault_url,
-            serve_cloud(self.cloud) as prices_url,
-            in_process(self.cloud, **self._settings(prices_url)) as (self.stage, self.api),
-        ):
-            self.github.apps.public_addresses.add(self.api.url)
+        def vault(request):
+            return self.vault.answer(request)  # A test may replace this method later.
+
+        async with deployed(self.cloud, self.machines, self.site, vault, {settings.SCHEDULE: NO_TICK}) as app:
+            self.stage, self.api = app.stage, app.api
+            self.github_url, self.vault_url = app.github_url, app.vault_url
             with Client(self.api.url, key=self.api.key) as self.client:
                 yield self
-
-    def _settings(self, prices_url):
-        """The stage replaces the app's own address once it listens."""
-        of_machines = self.machines.app_settings(prices_url, "http://127.0.0.1")
-        return of_machines | {settings.VAULT_URL: self.vault_url, settings.SCHEDULE: NO_TICK}
 
     @property
     def app(self):

@@ -52,6 +52,14 @@ class Deployed:
         self.azure.key = key
 
 
+def add_deployed_pool(azure, cloud, name):
+    """Give the simulated cloud the deployed group and network, and return the pool's VMs there."""
+    [network] = azure.of_type("virtualNetworks")
+    group = cloud.standalone.add_group(network.group, group=network.group)
+    group.network.name = network.body["name"]
+    return cloud.standalone.add_pool(name, group=network.group)
+
+
 @pytest.fixture
 def bare_up(tmp_path, monkeypatch):
     tools = FakeTools(tmp_path / "azure-tools")

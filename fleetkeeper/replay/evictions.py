@@ -37,6 +37,8 @@ class Evictions:
         fleet, timings = self._fleet, self._timings
         created_at = fleet.now + PASS_DELAY + GROWTH_DELAY
         deleted_at = created_at + timings.boot + attempt.seconds + timings.delete
+        # GitHub gives a job to any idle runner, so the app takes the spot runners away until this VM is up.
+        fleet.withhold_spot(until=created_at + timings.boot)
         for tally in fleet.tallies:
             tally.count_launch(created_at, from_parking=False)
             tally.count_rerun(attempt.submitted_at, created_at + timings.boot - fleet.now)

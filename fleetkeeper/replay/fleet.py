@@ -41,6 +41,7 @@ class Fleet:
         self.pass_at = now
         self._takers: list[Machine] = []
         """Open machines with room. The one that was freed last is last, and gets the next job."""
+        self._spot_withheld_until = -math.inf
         self._numbers = count()
 
     @property
@@ -67,7 +68,8 @@ class Fleet:
 
     def offer(self, machine: Machine) -> None:
         """Give an open machine all the waiting work that fits it, oldest first."""
-        while not self._has_had_its_jobs(machine) and (
+        is_withheld = machine.scale_set.spot and self.now < self._spot_withheld_until
+        while not (is_withheld or self._has_had_its_jobs(machine)) and (
             heads := [
                 (jobs[0].queued_at, cpus or 0) for cpus, jobs in self.queues.items() if _fits(machine, cpus)
             ]
@@ -75,6 +77,17 @@ class Fleet:
             self._run(machine, min(heads)[1] or None)
         if machine.free_cpus > 0 and not self._has_had_its_jobs(machine):
             insort(self._takers, machine, key=_SINCE)
+
+    def withhold_spot(self, until: float) -> None:
+        """Let no spot machine take a job before this moment."""
+        self._spot_withheld_until = until
+        self.at(until, self._offer_again)
+
+    def _offer_again(self) -> None:
+        for machine in self._takers[::-1]:
+            self.withdraw(machine)
+            self.offer(machine)
+        self.wake()
 
     def withdraw(self, machine: Machine) -> None:
         if machine in self._takers:

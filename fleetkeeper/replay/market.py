@@ -60,12 +60,12 @@ class Market:
         if not any(each.spot for pool in pools for each in self.sets_of(pool)):
             yield "No VM is evicted or refused."
             return
-        on_regular = any(self.rerun_price(pool) is not None for pool in pools)
         yield (
             f"Azure evicts {self.evictions * 100:g}% of spot VMs an hour (--evictions), and refuses no VM. "
-            f"An evicted job runs once more from its start{', on a new regular VM' if on_regular else ''}, "
-            "and its second wait counts toward the mean."
+            "An evicted job runs once more from its start, and its second wait counts toward the mean."
         )
+        if any(self.rerun_price(pool) is not None for pool in pools):
+            yield "Under rerun_evicted it gets a new regular VM, and spot VMs take no job until that is up."
 
     def _price_of_a_core(self, currency: str) -> str:
         if self.core_price:

@@ -57,6 +57,14 @@ def test_an_evicted_job_pays_for_its_lost_time_and_for_a_whole_run_on_a_regular_
     assert tally.cost == pytest.approx(on_regular * REGULAR + (tally.vm_hours - on_regular) * SPOT)
 
 
+def test_spot_spares_take_no_job_while_a_rerun_waits_for_its_regular_vm():
+    pool, tally = connect_pool(warm_budget="off", spare_nodes=20), Tally(since=MONDAY + 600)
+    long_jobs = [(MONDAY, 10 * HOUR, None)] * 10
+    short_jobs = [(MONDAY + at, 1, None) for at in range(600, HOUR, 30)]
+    Replay(pool, TIMINGS, [tally], MONDAY, market=Market(evictions=1)).play([*long_jobs, *short_jobs])
+    assert tally.wait_at(0.5) == 0 and TIMINGS.boot / 2 < tally.wait_at(1) < 3 * TIMINGS.boot
+
+
 def test_idle_nodes_beyond_the_spares_go_soon_unless_the_pool_says_otherwise():
     pools = connect_pool(), connect_pool(idle_timeout="10m"), connect_pool(warm_budget="off")
     assert [pool.idle_timeout for pool in pools] == [60, 600, 600]

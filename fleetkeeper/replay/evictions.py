@@ -5,6 +5,9 @@ from random import Random
 from fleetkeeper.replay.fleet import Fleet
 from fleetkeeper.replay.machines import GROWTH_DELAY, PASS_DELAY, Attempt, Machine, Timings
 
+_HANDOVER = 30.0
+"""The seconds from a regular VM's being up until the app has seen it take its re-run."""
+
 
 class Evictions:
     def __init__(self, fleet: Fleet, timings: Timings, an_hour: float, rerun_price: float | None) -> None:
@@ -36,10 +39,12 @@ class Evictions:
         """The VM serves this job alone, so it is billed without ever joining the fleet."""
         fleet, timings = self._fleet, self._timings
         created_at = fleet.now + PASS_DELAY + GROWTH_DELAY
-        deleted_at = created_at + timings.boot + attempt.seconds + timings.delete
-        # GitHub gives a job to any idle runner, so the app takes the spot runners away until this VM is up.
-        fleet.withhold_spot(until=created_at + timings.boot)
+        up_at = created_at + timings.boot
+        deleted_at = up_at + _HANDOVER + attempt.seconds + timings.delete
+        # GitHub gives a job to any idle runner, so the app takes the spot runners away for a re-run.
+        # A pool that learns its spares does so only once the regular VM is up.
+        fleet.at(up_at if fleet.pool.learns_spares else fleet.now, fleet.withhold_spot, up_at + _HANDOVER)
         for tally in fleet.tallies:
             tally.count_launch(created_at, from_parking=False)
-            tally.count_rerun(attempt.submitted_at, created_at + timings.boot - fleet.now)
+            tally.count_rerun(attempt.submitted_at, up_at - fleet.now)
             tally.count_time(price, False, created_at, deleted_at)

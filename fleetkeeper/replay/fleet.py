@@ -80,7 +80,7 @@ class Fleet:
 
     def withhold_spot(self, until: float) -> None:
         """Let no spot machine take a job before this moment."""
-        self._spot_withheld_until = until
+        self._spot_withheld_until = max(self._spot_withheld_until, until)
         self.at(until, self._offer_again)
 
     def _offer_again(self) -> None:

@@ -65,7 +65,7 @@ class Market:
             "An evicted job runs once more from its start, and its second wait counts toward the mean."
         )
         if any(self.rerun_price(pool) is not None for pool in pools):
-            yield "Under rerun_evicted it gets a new regular VM, and spot VMs take no job until that is up."
+            yield "Under rerun_evicted it gets a new regular VM, and spot VMs pause until that has the job."
 
     def _price_of_a_core(self, currency: str) -> str:
         if self.core_price:

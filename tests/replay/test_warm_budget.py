@@ -52,17 +52,18 @@ def test_spares_are_held_for_the_hour_of_a_daily_burst():
 
 def test_an_evicted_job_pays_for_its_lost_time_and_for_a_whole_run_on_a_regular_vm():
     tally = _played([(MONDAY, 100 * HOUR, None)], connect_pool(warm_budget="off"), evictions=1)
-    on_regular = 100 + (TIMINGS.boot + TIMINGS.delete) / HOUR
+    on_regular = 100 + (TIMINGS.boot + 30 + TIMINGS.delete) / HOUR
     assert (tally.reruns, tally.boots) == (1, 2) and tally.waited == pytest.approx(2 * 111, abs=2)
     assert tally.cost == pytest.approx(on_regular * REGULAR + (tally.vm_hours - on_regular) * SPOT)
 
 
-def test_spot_spares_take_no_job_while_a_rerun_waits_for_its_regular_vm():
-    pool, tally = connect_pool(warm_budget="off", spare_nodes=20), Tally(since=MONDAY + 600)
+@pytest.mark.parametrize(("warm_budget", "least", "most"), [("off", 110, 400), ("1%", 1, 60)])
+def test_spot_spares_pause_for_a_rerun_and_only_briefly_in_a_warm_pool(warm_budget, least, most):
+    pool, tally = connect_pool(warm_budget=warm_budget, spare_nodes=20), Tally(since=MONDAY + 600)
     long_jobs = [(MONDAY, 10 * HOUR, None)] * 10
     short_jobs = [(MONDAY + at, 1, None) for at in range(600, HOUR, 30)]
     Replay(pool, TIMINGS, [tally], MONDAY, market=Market(evictions=1)).play([*long_jobs, *short_jobs])
-    assert tally.wait_at(0.5) == 0 and TIMINGS.boot / 2 < tally.wait_at(1) < 3 * TIMINGS.boot
+    assert tally.wait_at(0.5) == 0 and least < tally.wait_at(1) < most
 
 
 def test_idle_nodes_beyond_the_spares_go_soon_unless_the_pool_says_otherwise():

@@ -113,6 +113,20 @@ async def test_a_killed_job_runs_again_on_a_regular_vm_though_spot_runners_are_i
 
 
 @simulated(settings=SETTINGS)
+async def test_the_spot_runners_of_a_warm_pool_stay_at_work_while_the_regular_vm_boots(world, monkeypatch):
+    story = Story(world, monkeypatch)
+    await story.begin(spare_nodes=2, min_nodes_on="spot", warm_budget="80%")
+    story.evict(story.run.jobs[0])
+    seconds_without_a_runner = 0
+    for _ in range(600):
+        story.github.dispatch()
+        seconds_without_a_runner += all(runner["busy"] for runner in story.rig.runners.values())
+        await world.run_for(1)
+    assert story.took == [(1, "spot"), (2, "regular")] and len(story.regular.created) == 1
+    assert seconds_without_a_runner < 45
+
+
+@simulated(settings=SETTINGS)
 async def test_two_killed_jobs_wait_for_their_run_to_end_and_share_one_rerun(world, monkeypatch):
     story = Story(world, monkeypatch)
     story.signalled_job_ends_as = "failure"  # GitHub has been seen to report either.

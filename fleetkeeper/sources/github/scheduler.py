@@ -76,11 +76,16 @@ class GitHubScheduler(SchedulerAdapter[Record]):
         queued = [job for job in self._jobs if job.stage == Stage.QUEUED]
         others = [job for job in queued if not organization.runs(self._name, job.repository, job.labels)]
         ours = [job for job in self._jobs if takes(self._name, organization, job)]
-        reruns = Reruns(self._app, self._name, self._pool, self._api, self._hosts, ours)
+        up = {vm_id for vm_id, assignment in self._stored.items() if assignment.agent}
+        reruns = Reruns(self._app, self._name, self._pool, self._api, self._hosts, ours, up)
         await reruns.advance(self._withhold_runners)
         unmatched = self._unmatched(others, list(self._workers.runners.values()))
+        demand = demand_of(
+            self._name, organization, self._jobs, self._polled.newly_busy, reruns.needs_regular
+        )
         demand = replace(
-            demand_of(self._name, organization, self._jobs, self._polled.newly_busy, reruns.needs_regular),
+            demand,
+            waiting=(*demand.waiting, *reruns.work_to_come()),
             unmatched=(*public.refused_jobs(self._name, organization, self._jobs), *unmatched),
             remarks=(
                 *self._polled.remarks,

@@ -1,10 +1,11 @@
 """Takes each run that an eviction hit to its re-run, a step in each pass.
 
 GitHub refuses a re-run until the whole run has ended. It then gives the new job to any idle runner with the
-right labels, so the pool's spot VMs go without runners until a regular VM has taken it.
+right labels, so the pool's spot VMs go without runners until a regular VM has taken it. That would make a
+warm pool's other jobs wait for a boot, so such a pool first boots the regular VM and keeps it on standby.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from fleetkeeper.control.ports import SourceError
 from fleetkeeper.control.store import history
 from fleetkeeper.control.store.sets import list_sets
 from fleetkeeper.control.wake import wake
+from fleetkeeper.core.demand import Work
 from fleetkeeper.core.sets import SetState
 from fleetkeeper.core.status import Decision
 from fleetkeeper.sources.github.api import GitHubApi, RepositoryUnreadable, RerunRefused
@@ -29,8 +31,8 @@ from fleetkeeper.sources.github.reruns.victims import may_be_evicted, note_victi
 
 LONGEST_WAIT_FOR_REGULAR = 600.0
 """If no regular VM has taken the re-run by then, a spot VM may. That is better than a job that never runs."""
-_LONGEST_WAIT_FOR_A_LULL = 300.0
-"""A re-run holds up the jobs that would go to spot VMs, so it first waits for those that are queued."""
+_LONGEST_PREPARATION = 300.0
+"""A re-run holds up the jobs that would go to spot VMs, so it first waits for queued jobs and standbys."""
 _LONGEST_WAIT_FOR_POOLS = 90.0
 _JOBS_APPEAR_WITHIN = 120.0
 _SHORTEST_CHECK_INTERVAL, _LONGEST_CHECK_INTERVAL = 15.0, 600.0
@@ -43,14 +45,24 @@ KeepFromJobs = Callable[[Sequence[Host]], Awaitable[None]]
 
 
 class Reruns:
-    """One pool's part, for one pass. `jobs` are those that the pool takes."""
+    """One pool's part, for one pass. `jobs` are those that the pool takes.
+
+    `up` has the vmIds of the hosts whose agents have asked for a runner.
+    """
 
     def __init__(
-        self, app: App, pool_name: str, pool: Pool, api: GitHubApi, hosts: Sequence[Host], jobs: Sequence[Job]
+        self,
+        app: App,
+        pool_name: str,
+        pool: Pool,
+        api: GitHubApi,
+        hosts: Sequence[Host],
+        jobs: Sequence[Job],
+        up: Collection[str],
     ) -> None:
         assert isinstance(pool.demand, GitHubDemand)
         self._app, self._name, self._pool, self._config = app, pool_name, pool, pool.demand
-        self._api, self._hosts, self._jobs = api, hosts, jobs
+        self._api, self._hosts, self._jobs, self._up = api, hosts, jobs, up
         self._records = RerunRecords(app, pool.demand)
         self._sets: dict[str, SetState] = {}
         self.remarks: list[str] = []
@@ -75,6 +87,32 @@ class Reruns:
         if job.stage == Stage.QUEUED:
             return self._app.now() < job.created_at + LONGEST_WAIT_FOR_REGULAR
         return job.stage == Stage.RUNNING
+
+    def work_to_come(self) -> tuple[Work, ...]:
+        """Return the killed jobs that need a standby, and that GitHub has yet to queue again."""
+        runs = self._records.runs
+        coming = [run for run_id, run in runs.items() if run.is_being_prepared or self._is_on_its_way(run_id)]
+        count = self._standbys_wanted(coming)
+        return (Work(count, regular_only=True, stranded=True),) if count else ()
+
+    def _standbys_wanted(self, records: Iterable[Rerun]) -> int:
+        if not self._pool.learns_spares or self._pool.mode == "observe" or not self._has_regular_vms():
+            return 0
+        return sum(victim.pool == self._name for record in records for victim in record.victims.values())
+
+    def _standbys(self) -> list[Host]:
+        """Return the regular VMs that are kept from jobs until the re-runs that are being prepared start."""
+        wanted = self._standbys_wanted(run for run in self._records.runs.values() if run.is_being_prepared)
+        if not wanted:
+            return []
+        taken = self._spot_ids() | {host.vm.vm_id for host in self._hosts_of_jobs().values()}
+        staying = (host for host in self._hosts if host.vm.provisioning != "deleting")
+        free = [host for host in staying if host.vm.vm_id not in taken and not host.went_down_unasked]
+        return sorted(free, key=lambda host: (host.generation, host.vm.vm_id))[:wanted]
+
+    def _is_prepared(self, record: Rerun) -> bool:
+        standbys_up = sum(host.vm.vm_id in self._up for host in self._standbys())
+        return not self._queued() and standbys_up >= self._standbys_wanted([record])
 
     async def _load(self) -> None:
         await self._records.load()
@@ -144,7 +182,7 @@ class Reruns:
         """Have the victims' pools keep their spot VMs from jobs, and return whether all have done so."""
         now = self._app.now()
         failed_at, due_at = record.failed_at or now, record.due_at or now
-        if record.due_at is None and self._queued() and now < failed_at + _LONGEST_WAIT_FOR_A_LULL:
+        if record.due_at is None and not self._is_prepared(record) and now < failed_at + _LONGEST_PREPARATION:
             await self._update(run_id, failed_at=failed_at)
             return False
         await self._update(run_id, failed_at=failed_at, due_at=due_at)
@@ -158,8 +196,11 @@ class Reruns:
         """Keep the spot VMs from jobs for as long as one of them could be given a re-run."""
         on_their_way = [run_id for run_id in self._records.runs if self._is_on_its_way(run_id)]
         needed = bool(on_their_way) or any(map(self.needs_regular, self._queued()))
-        spot = self._spot_ids() if needed and self._has_regular_vms() else set()
-        await keep_from_jobs([host for host in self._hosts if host.vm.vm_id in spot])
+        if needed and self._has_regular_vms():
+            spot = self._spot_ids()
+            await keep_from_jobs([host for host in self._hosts if host.vm.vm_id in spot])
+        else:
+            await keep_from_jobs(self._standbys())
         for run_id in on_their_way:
             await self._records.change(run_id, self._with_this_pool_ready)
 

@@ -61,6 +61,11 @@ class Rerun(Struct, frozen=True, omit_defaults=True, kw_only=True):
     def pools(self) -> set[str]:
         return {victim.pool for victim in self.victims.values()}
 
+    @property
+    def is_being_prepared(self) -> bool:
+        """Whether the run is to be run again, and its pools have yet to make way for that."""
+        return self.failed_at is not None and self.due_at is None and self.ended_at is None
+
     def started(self, attempt: int) -> bool:
         """Whether this attempt of the run is the one that Fleetkeeper asked for."""
         return self.asked and attempt == self.attempt + 1

@@ -30,7 +30,11 @@ def next_listing(books: Books, ledger: Ledger, pool: Pool, now: float) -> float 
     if any((write.ended_at or 0) > listed_at for write in state.log):
         return 0
     latest = state.models.latest.id
-    changing = [node for node in books.nodes if node.in_transit or (node.model != latest and not node.stale)]
+    changing = [
+        node
+        for node in books.nodes
+        if node.in_transit or node.awaits_second_call or (node.model != latest and not node.stale)
+    ]
     waits = [
         ledger.doubts_last(books, pool),
         *_waits_for_writes(state, now),
@@ -43,6 +47,8 @@ def _waits_for_writes(state: SetState, now: float) -> Iterator[float]:
     if state.models.unannounced:
         yield CLOSELY
     for write in state.log:
+        if write.kind == "upgrade" and write.outcome == "succeeded":
+            continue  # The reimage that follows has listings of its own.
         is_recent = now - (write.ended_at or write.answered_at or 0) < 2 * READ_LAG
         is_failed_launch = write.kind == "grow" and write.outcome == "failed"
         yield CLOSELY if is_recent and not is_failed_launch else LOOSELY
@@ -67,5 +73,7 @@ def _wait_for_node(node: Node, listed_at: float, pool: Pool, now: float) -> floa
             return None
         # A node that reports says by itself that it is up, and after a failure no other set could step in.
         return SELDOM if pool.reports and len(pool.scale_sets) == 1 else LOOSELY
+    if node.awaits_second_call and node.vm.provisioning == "updating":
+        return CLOSELY
     # The end of our own operation brings a listing by itself.
     return None if node.commitment or node.stopped else LOOSELY

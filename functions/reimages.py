@@ -19,6 +19,7 @@ async def queue_reimages(timer: func.TimerRequest) -> None:
     closed node has confirmed that it is idle, the pass stores an upgrade for it as an intent row, and
     `queue_actions` puts that on the `actions` queue. The reimage follows in the same way.
 
-    These passes also read each pool's demand, and make up for any event or message that was lost.
+    These passes also read each pool's demand, and make up for any event or message that was lost. A pool
+    that has no nodes and wants none goes without its pass for as long as nothing changes.
     """
     await tick(await wiring.current())

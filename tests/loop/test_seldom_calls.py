@@ -216,3 +216,11 @@ async def test_the_silence_of_a_whole_pool_of_busy_nodes_is_excused_for_a_while_
     assert not story.decisions("lost") and (await story.status()).ready == 0
     await story.at(1300)
     assert sum(decision.count for decision in story.decisions("lost")) == 6
+
+
+@simulated(hosting=Hosting(tick=120))
+async def test_a_busy_node_is_lost_even_where_each_wait_for_a_tick_looks_like_an_outage(world):
+    story, scale_set = await busy_pool(world, 2)
+    cut_off(story, scale_set.vms[:1])
+    await story.at(3 * SELDOM + 120 + 60 + SELDOM + TICK)
+    assert story.decisions("lost")

@@ -73,9 +73,8 @@ async def _store_report(app: App, pool_name: str, pool: Pool, stored: Stored[Nod
         node = handshake.hear(old, call, pool, now, app.new_id(), take_slot is not None)
         if take_slot and node.disruption_slot:
             writes.append(take_slot)
-        node = handshake.with_seldom_interval(
-            node, await _seldom_interval(app, pool_name, pool, node, call), now
-        )
+        seldom_interval = await _seldom_interval(app, pool_name, pool, node, call)
+        node = handshake.with_seldom_interval(node, seldom_interval, now)
         if node.report is not None and node.report is old.report:
             # The call said nothing new, so only its time is stored.
             await heartbeats.record(app, pool_name, node, handshake.heartbeat(pool) / 3)

@@ -127,7 +127,7 @@ class Reporting(State, frozen=True, tag="reporting"):
 
 
 class Lost(State, frozen=True, tag="lost"):
-    """The node has been silent for `lost_after`, and may still be working."""
+    """The node has been silent for longer than it is allowed, and may still be working."""
 
     report: Report
 

@@ -46,6 +46,7 @@ MASS_SILENCE = 600.0
 _GAP = 2 / 3
 """Passes that are further apart than this share of `lost_after` mean that the app had an outage."""
 _NEARLY = 0.9
+"""Heartbeats are read once a node could have been silent for this share of `lost_after`."""
 _FEWEST_FOR_MASS_SILENCE = 5
 """When at least this many nodes all fall silent at once, the fault is more likely ours than theirs."""
 
@@ -141,13 +142,16 @@ def mark_lost_nodes(
     ]
     late = [node for node, deadline in boot_deadlines if now >= deadline]
     grace_ends_at = snapshot.memory.hearing_since + pool.lost_after
+    # During a grace, the next pass must come so soon that the wait for it does not look like an outage.
+    before_a_gap = now + pool.lost_after * _GAP * 0.7
     if now < grace_ends_at and (silent or late or _any_lost(expected_up)):
         snapshot.silent = {node.id for node in silent}
-        # The next pass must come so soon that the time until then does not itself look like an outage.
-        return min(now + pool.lost_after * _GAP * 0.7, grace_ends_at)
+        return min(before_a_gap, grace_ends_at)
     # After a gap, a node that calls seldom gets until its next call as well.
     snapshot.silent = {node.id for node in silent if now < grace_ends_at + node.seldom_interval}
     silent = [node for node in silent if node.id not in snapshot.silent]
+    if snapshot.silent:
+        looks.append(before_a_gap)
     for key in dict.fromkeys(node.set_key for node in (*silent, *late)):
         _declare_lost(snapshot, pool, key, [node for node in silent if node.set_key == key], now)
         _declare_late(snapshot, pool, key, [node for node in late if node.set_key == key], now)

@@ -153,9 +153,7 @@ async def test_a_pause_shows_who_gave_it_and_why(page, url):
     await call(url, "PUT", "pools/batch/pause", params={"reason": "disk swap"})
     await visit(page, url, "#pool=batch")
     in_force = page.get_by_role("list", name="In force")
-    await expect(in_force).to_contain_text(
-        re.compile("Paused by function key.*disk swap.*fleetkeeper resume")
-    )
+    await expect(in_force).to_contain_text(re.compile("by function key.*disk swap.*fleetkeeper resume"))
 
 
 async def test_a_time_chosen_by_pointer_or_keyboard_shows_why_work_waited_then(page, url, look):

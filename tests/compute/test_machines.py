@@ -11,7 +11,8 @@ from fleetkeeper.config.parse import normalised_json, parse_config
 from fleetkeeper.control import machines as use_cases
 from fleetkeeper.control.cost import read as cost_report
 from fleetkeeper.control.operator import removal
-from fleetkeeper.simulator.cloud import FLEETKEEPER, Switches
+from fleetkeeper.core.cloud import Failure
+from fleetkeeper.simulator.cloud import FLEETKEEPER, SUBSCRIPTION, Switches
 from fleetkeeper.simulator.cloud.standalone import Image, MachineSwitches
 from tests.support.world import pool, simulated
 
@@ -378,3 +379,16 @@ async def test_a_launch_just_after_a_change_gets_a_size_of_the_new_section(world
     await configure(world, nodes=1, section={"cpus": 8})
     await world.run_for(5)
     assert [vm.size.cpus for vm in machines.created] == [8]
+
+
+@simulated
+async def test_once_the_network_has_refused_a_call_creates_go_at_its_pace(world):
+    machines, _ = await start(world, nodes=0)
+    await world.run_for(30)
+    failure = Failure("throttled", "RetryableErrorDueToTooManyCalls", "", 429, retry_after=1)
+    await world.app.compute.arm.gate.throttled(SUBSCRIPTION, failure)
+    await configure(world, nodes=30)
+    await world.run_for(20)
+    assert 5 < len(machines.created) < 20
+    await world.run_for(30)
+    assert len(machines.created) == 30

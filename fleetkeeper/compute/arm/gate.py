@@ -6,8 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from fleetkeeper.compute.arm.rates import Allowance, available, spend
 from fleetkeeper.control.ports import CallKind, Deferred, Tables, Telemetry, acting
 from fleetkeeper.control.store import storage
@@ -87,9 +85,7 @@ class StoredGate:
 
         def block(old: Allowance | None) -> Allowance | None:
             old = old or Allowance()
-            return (
-                replace(old, blocked_until=until, blocked_by=failure) if until > old.blocked_until else None
-            )
+            return old.blocked(until, failure) if until > old.blocked_until else None
 
         # Not behind the lock: the calls that queue there must see it.
         await storage.update_or_replace(self._tables, self._rng, _address(subscription), Allowance, block)

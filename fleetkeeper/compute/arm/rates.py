@@ -71,12 +71,38 @@ BUCKETS: dict[CallKind, tuple[Bucket, ...]] = {
 }
 
 
+_NETWORK = Bucket("network", 500, 100)
+"""The network provider takes 1,000 writes in five minutes, and a VM has a card and an address.
+
+Nobody knows whether those count when they come and go with their VM. So this bucket applies only where the
+provider has lately refused a call.
+"""
+_THROUGH_THE_NETWORK = ("create_machine", "delete_machine")
+_NETWORK_REFUSAL = "RetryableError"
+_NETWORK_LIMITED_FOR = 86400.0
+
+
 class Allowance(Struct, frozen=True, omit_defaults=True):
     """One subscription's buckets. Each is stored as the moment at which it will be full again."""
 
     full_at: dict[str, float] = {}
     blocked_until: float = 0
     blocked_by: Failure | None = None
+    network_limited_until: float = 0
+
+    def buckets(self, kind: CallKind, now: float) -> tuple[Bucket, ...]:
+        is_limited = kind in _THROUGH_THE_NETWORK and now < self.network_limited_until
+        return (*BUCKETS[kind], _NETWORK) if is_limited else BUCKETS[kind]
+
+    def blocked(self, until: float, failure: Failure) -> "Allowance":
+        """Return the allowance after a 429 that holds every call back until then."""
+        blocked = replace(self, blocked_until=until, blocked_by=failure)
+        if not failure.code.startswith(_NETWORK_REFUSAL):
+            return blocked
+        emptied = {_NETWORK.name: until + 60 * _NETWORK.size / _NETWORK.per_minute}
+        return replace(
+            blocked, full_at=self.full_at | emptied, network_limited_until=until + _NETWORK_LIMITED_FOR
+        )
 
 
 def spend(
@@ -91,7 +117,7 @@ def spend(
     """The allowance after so many calls, and how long they must wait. If they must, nothing is spent."""
     full_at = {name: at for name, at in allowance.full_at.items() if at > now}
     wait = 0.0
-    for bucket in BUCKETS[kind]:
+    for bucket in allowance.buckets(kind, now):
         name, per_token, usable = _our_part(bucket, set_key, share, acting)
         full_at[name] = full_at.get(name, now) + per_token * calls
         # A batch that is larger than our whole part of the bucket goes once that is full.
@@ -101,7 +127,7 @@ def spend(
 
 def available(allowance: Allowance, kind: CallKind, share: float, now: float, acting: bool) -> int:
     """How many calls of a kind that has no bucket for each set can be made without waiting."""
-    parts = (_our_part(bucket, None, share, acting) for bucket in BUCKETS[kind])
+    parts = (_our_part(bucket, None, share, acting) for bucket in allowance.buckets(kind, now))
     left = (usable - max(0, allowance.full_at.get(name, now) - now) / each for name, each, usable in parts)
     return max(0, int(min(left)))
 

@@ -30,6 +30,7 @@ PUBLIC_AUTHORITY = "https://login.microsoftonline.com"
 PUBLIC_ARM = "https://management.azure.com"
 PUBLIC_PRICES = "https://prices.azure.com"
 DEFAULT_SCHEDULE = "*/30 * * * * *"
+_LOCAL_FUNCTIONS_HOST = "localhost:7071"
 
 EMULATOR_ACCOUNT = "devstoreaccount1"
 EMULATOR_KEY = "Eby8vdM02xNOcqFlqUwJPLlmEtlCDXJ1OUzFT50uSRZ6IFsuFq2UVErCz4I6tq/K1SZFPTOtr/KBHBeksoGMGw=="
@@ -95,7 +96,11 @@ def prices_endpoint(settings: Mapping[str, str], arm: str) -> str | None:
 
 def deployment_name(settings: Mapping[str, str]) -> str:
     """All of a deployment's state is in one storage account, so that account's name tells it from others."""
-    return storage_account(settings).name if _has_storage(settings) else "local"
+    if not _has_storage(settings):
+        return "local"
+    account = storage_account(settings)
+    # Settings may give only the account's endpoints, whose host names begin with its name.
+    return account.name or (urlsplit(account.endpoint("table")).hostname or "").partition(".")[0]
 
 
 def _has_storage(settings: Mapping[str, str]) -> bool:
@@ -108,12 +113,23 @@ def machine_defaults(settings: Mapping[str, str]) -> tuple[str | None, str | Non
 
 
 def own_url(settings: Mapping[str, str]) -> str:
-    """The address at which VMs reach the app, without /api. On Azure the Functions host gives its name."""
-    if url := text(settings, URL):
-        return _base_url(URL, url).removesuffix("/api")
-    if host := text(settings, "WEBSITE_HOSTNAME"):
-        return _base_url("WEBSITE_HOSTNAME", f"https://{host}")
-    raise BadSetting(f"{URL} is not set. Set it to the app's own address, so that new VMs can join.")
+    """The address at which VMs reach the app, without /api. Only a stand-in's VMs can reach loopback."""
+    given = text(settings, URL)
+    url = _base_url(URL, given).removesuffix("/api") if given else _functions_host_url(settings)
+    if _is_on_loopback(url) and not _is_on_loopback(arm_endpoint(settings)):
+        raise BadSetting(f"{URL} is not set to an address that VMs on Azure can reach, so none could join.")
+    return url
+
+
+def _functions_host_url(settings: Mapping[str, str]) -> str:
+    """The Functions host gives its own name. On a developer's machine it serves plain HTTP."""
+    host = text(settings, "WEBSITE_HOSTNAME") or _LOCAL_FUNCTIONS_HOST
+    url = _base_url("WEBSITE_HOSTNAME", f"https://{host}")
+    return f"http://{host}" if _is_on_loopback(url) else url
+
+
+def _is_on_loopback(url: str) -> bool:
+    return is_loopback(urlsplit(url).hostname)
 
 
 def runner_releases(settings: Mapping[str, str]) -> str | None:

@@ -1,7 +1,6 @@
 """Reads from Azure's Network API: where a subnet is, and the quota of public addresses."""
 
-from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -16,6 +15,8 @@ from fleetkeeper.core.quota import ADDRESSES
 _ADDRESS_QUOTAS = ("publicipaddresses", "standardskupublicipaddresses", "ipv4standardskupublicipaddresses")
 """Each of these counts a Standard address."""
 
+T = TypeVar("T")
+
 
 class _WaysOut(Wire):
     nat_gateway: Any = None
@@ -24,30 +25,58 @@ class _WaysOut(Wire):
 
 
 class _Subnet(Wire):
-    name: str
-    properties: _WaysOut
+    id: str = ""
+    name: str = ""
+    location: str = ""
+    properties: _WaysOut = msgspec.field(default_factory=_WaysOut)
+
+    def is_called(self, name: str) -> bool:
+        return (self.name or self.id.rpartition("/")[2]).lower() == name.lower()
+
+    @property
+    def has_way_out(self) -> bool:
+        ways = self.properties
+        return bool(ways.nat_gateway or ways.route_table or ways.default_outbound_access)
 
 
 class _Subnets(Wire):
-    subnets: tuple[_Subnet, ...] = ()
+    subnets: tuple[_Subnet, ...] | None = None
 
 
 class _Network(Wire):
     location: str
-    properties: _Subnets
+    properties: _Subnets = msgspec.field(default_factory=_Subnets)
 
 
 async def read_subnet(arm: Arm, subnet_id: str) -> Subnet:
-    """A subnet has no location of its own, so its whole network is read."""
+    """Read the subnet's network, which has its region. A subnet is read alone only if that lists none."""
     network_id, _, name = subnet_id.rsplit("/", 2)
-    reply = await arm.get(subscription_of(subnet_id), "lookup", arm_url(network_id, NETWORK_API_VERSION))
-    network = parsed(partial(msgspec.json.decode, type=_Network), reply)
-    for subnet in network.properties.subnets:
-        if subnet.name.lower() == name.lower():
-            ways = subnet.properties
-            has_way_out = bool(ways.nat_gateway or ways.route_table or ways.default_outbound_access)
-            return Subnet(network.location.replace(" ", "").lower(), has_way_out)
-    raise AzureError(Failure("config", "SubnetNotFound", f"The network has no subnet called {name}."))
+    network = await _read_if_there(arm, network_id, _Network)
+    listed = network.properties.subnets if network else None
+    if listed:
+        subnet = next((each for each in listed if each.is_called(name)), None)
+    else:
+        subnet = await _read_if_there(arm, subnet_id, _Subnet)
+
+    located = network or subnet
+    if located is None or not located.location:
+        raise AzureError(Failure("config", "NetworkNotFound", f"There is no virtual network {network_id}."))
+    if subnet is None and listed is not None:
+        raise AzureError(Failure("config", "SubnetNotFound", f"The network has no subnet called {name}."))
+    region = located.location.replace(" ", "").lower()
+    return Subnet(region, has_way_out=subnet is not None and subnet.has_way_out)
+
+
+async def _read_if_there(arm: Arm, resource_id: str, kind: type[T]) -> T | None:
+    try:
+        reply = await arm.get(
+            subscription_of(resource_id), "lookup", arm_url(resource_id, NETWORK_API_VERSION)
+        )
+    except AzureError as error:
+        if error.failure.status == 404:
+            return None
+        raise
+    return parsed(msgspec.json.Decoder(kind).decode, reply)
 
 
 async def read_address_usage(arm: Arm, subscription: str, region: str) -> list[Usage]:

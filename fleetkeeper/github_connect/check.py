@@ -6,6 +6,7 @@ from fleetkeeper import settings
 from fleetkeeper.config.schedulers.base import SchedulerDemand
 from fleetkeeper.control.ports import SourceError
 from fleetkeeper.github_connect.manifest import WEBHOOK_ROUTE
+from fleetkeeper.github_connect.proxy import use_proxy
 from fleetkeeper.sources.github.webhook import signature_of
 from fleetkeeper.sources.http import Api
 
@@ -19,6 +20,7 @@ class _App(Api):
 
 async def check_app_reads_vault(app_url: str, vault_url: str, webhook_secret: str) -> None:
     app = _App(SchedulerDemand(address=app_url), {}, None)
+    use_proxy(app)
     signature = signature_of(b"{}", webhook_secret)
     headers = {"X-GitHub-Event": "ping", "X-Hub-Signature-256": signature}
     for wait in (0, *WAITS_FOR_APP):

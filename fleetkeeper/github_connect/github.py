@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from fleetkeeper.common.errors import Refused
 from fleetkeeper.config.schedulers.base import SchedulerDemand
 from fleetkeeper.control.ports import SourceError
+from fleetkeeper.github_connect.proxy import use_proxy
 from fleetkeeper.github_connect.target import Target
 from fleetkeeper.sources.github.api import HEADERS
 from fleetkeeper.sources.github.keys import app_token
@@ -65,6 +66,7 @@ class SetupApi(Api):
     def __init__(self, target: Target, key: AppKey | None = None) -> None:
         super().__init__(SchedulerDemand(address=target.api), {}, None)
         self._target, self._key = target, key
+        use_proxy(self)
 
     async def headers(self, request: Request) -> dict[str, str]:
         if self._key is None:

@@ -19,6 +19,7 @@ from fleetkeeper.github_connect.github import AppKey, AppView, Installation, Set
 from fleetkeeper.github_connect.manifest import WEBHOOK_ROUTE
 from fleetkeeper.github_connect.person import Person
 from fleetkeeper.github_connect.pools import Json
+from fleetkeeper.github_connect.proxy import use_proxy
 from fleetkeeper.github_connect.runner_group import choose_group
 from fleetkeeper.github_connect.target import Target
 from fleetkeeper.sources.github.api import GitHubApi
@@ -48,6 +49,7 @@ async def connect(
     fit_quotas: bool = False,
 ) -> Connected:
     """Raises `Refused` or `SourceError`. With `public` None, an earlier run's choice stands."""
+    use_proxy(vault)
     machines = await asyncio.to_thread(_read_machines, client)
     key_name = VAULT_PREFIX + target.secret_name("key")
     earlier = pools.connected_pools(await asyncio.to_thread(client.config), target, key_name)
@@ -165,4 +167,6 @@ def _as_installation(demand: Json, key: AppKey) -> GitHubApi:
         return key.private_key
 
     config = GitHubDemand.model_validate({"type": "github", "labels": [SIZES[0].label], **demand})
-    return GitHubApi(config, {}, read_vault=read_vault)
+    api = GitHubApi(config, {}, read_vault=read_vault)
+    use_proxy(api)
+    return api

@@ -138,6 +138,7 @@ class Api:
         self.address = config.address
         self.authority: str | None = None
         """The PEM of the certificate authority to trust, where the configuration names none."""
+        self.proxy: str | None = None
         self.common_query: Query = {}
         self._slots = asyncio.Semaphore(_CONCURRENT_CALLS)
         self._users = 0
@@ -224,7 +225,7 @@ class Api:
             async with (
                 asyncio.timeout_at(min(self._deadline, asyncio.get_running_loop().time() + CALL_TIMEOUT)),
                 self._session.request(
-                    method, url, headers=headers, json=body, allow_redirects=False
+                    method, url, headers=headers, json=body, allow_redirects=False, proxy=self.proxy
                 ) as reply,
             ):
                 data = bytearray()
@@ -255,6 +256,8 @@ def refusal(reply: Reply) -> SourceError:
 
 def _cause(error: Exception) -> str:
     causes: list[tuple[type[Exception], str]] = [
+        (aiohttp.ClientProxyConnectionError, "the proxy in HTTPS_PROXY does not accept the connection"),
+        (aiohttp.ClientHttpProxyError, "the proxy in HTTPS_PROXY refuses the call"),
         (aiohttp.ClientConnectorCertificateError, "its certificate is not trusted; see ca_certificate"),
         (aiohttp.ClientSSLError, "the TLS handshake failed"),
         (aiohttp.ClientConnectorError, "the name does not resolve, or nothing accepts the connection"),

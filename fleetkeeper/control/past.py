@@ -120,10 +120,10 @@ def span_of(app: App, fleet: Fleet, since: str | None, until: str | None) -> tup
 
 async def pools_at(app: App, names: Sequence[str], moment: float) -> dict[str, PoolStatus]:
     """Return these pools' statuses as they were shown at that moment, leaving out pools that had none."""
-    found = await asyncio.gather(*(_statuses_at(app, name, [moment]) for name in names))
-    pools = {
-        name: assessed(each[moment], moment, name) for name, each in zip(names, found, strict=True) if each
-    }
+    # Times are shown in whole seconds, so a time that was copied must include all that its second holds.
+    end = int(moment) + 0.999
+    found = await asyncio.gather(*(_statuses_at(app, name, [end]) for name in names))
+    pools = {name: assessed(each[end], moment, name) for name, each in zip(names, found, strict=True) if each}
     if names and not pools:
         subject = names[0] if len(names) == 1 else "any pool"
         raise NotFound(

@@ -83,6 +83,12 @@ async def test_why_at_takes_a_time_or_a_duration_and_refuses_what_it_cannot_answ
         assert (result.code, text in result.err) == (2, True), line
 
 
+async def test_a_time_that_history_shows_gives_the_status_after_that_entry(url):
+    decisions = (await typed("history ci --json")).json()["decisions"]
+    paused_at = next(each["at"] for each in decisions if each["action"] == "pause")
+    assert (await typed(f"why ci --at {paused_at} --json")).json()["pools"]["ci"]["paused"]
+
+
 async def test_history_keeps_to_the_span_with_both_ends_included(url):
     async def minutes(options):
         decisions = (await typed(f"history ci {options} --json")).json()["decisions"]

@@ -20,11 +20,21 @@ _USUAL_LIMIT = 50
 _ACTIONS_IN_WORDS = {
     "model": "image changed",
     "upgrade": "update image",
-    "trim": "correct count",
+    "trim": "clean up",
     "dropped": "called off",
     "halt": "halt rollout",
+    "rerun": "run again",
+    "no_rerun": "not run again",
 }
-_STYLES = {"grow": "green", "failed": "red", "halt": "red", "lost": "red", "evicted": "yellow"}
+_STYLES = {
+    "grow": "green",
+    "rerun": "green",
+    "evicted": "yellow",
+    "no_rerun": "yellow",
+    "failed": "red",
+    "halt": "red",
+    "lost": "red",
+}
 
 
 def history(

@@ -4,6 +4,7 @@ import time
 from typing import Annotated, Any
 
 import typer
+from rich.text import Text
 from typer.core import TyperGroup
 
 from fleetkeeper.cli.client import Client, Unavailable, connect
@@ -77,7 +78,7 @@ def wait(
     deadline, client = deadline_after(timeout), connect()
     found, needed, said = _find(client, scale_set), changes + (not rollback), ""
     models = _fresh(client, found, deadline)
-    while _free(models) < needed and time.monotonic() + WAIT_INTERVAL < deadline:
+    while not _has_room(models, needed) and time.monotonic() + WAIT_INTERVAL < deadline:
         if said != (said := f"Waiting: {_summary(models, needed)}"):
             note(said)
         time.sleep(WAIT_INTERVAL)
@@ -132,19 +133,28 @@ def _fresh(client: Client, found: tuple[str, str], deadline: float) -> Models:
         time.sleep(POLL_INTERVAL)
 
 
-def _free(models: Models) -> int:
-    return max(0, models.limit - models.in_use.at_most)
+def _free(models: Models) -> int | None:
+    """None if there is no limit."""
+    return None if models.limit is None else max(0, models.limit - models.in_use.at_most)
+
+
+def _has_room(models: Models, needed: int) -> bool:
+    free = _free(models)
+    return free is None or free >= needed
 
 
 def _summary(models: Models, needed: int) -> str:
+    free = _free(models)
+    if free is None:
+        return f"Azure does not limit the models of {models.pool}/{models.scale_set}."
     return (
         f"{models.scale_set} uses {model_count(models.in_use)} of {models.limit} models; "
-        f"{counted(_free(models), 'slot')} surely free, {needed} needed."
+        f"{counted(free, 'slot')} surely free, {needed} needed."
     )
 
 
 def _conclude(models: Models, needed: int, as_json: bool) -> None:
-    passed = _free(models) >= needed
+    passed = _has_room(models, needed)
     if as_json:
         emit_json({"ok": passed, "free": _free(models), "needed": needed, "in_use": models.in_use})
     if not passed:
@@ -159,10 +169,13 @@ def _conclude(models: Models, needed: int, as_json: bool) -> None:
 def _render(models: Models) -> None:
     if models.listed_at is None:
         return say(f"{models.scale_set} has not been listed yet; see `fleetkeeper why {models.pool}`.")
+    count = model_count(models.in_use)
+    in_use: list[Text | str] = [f"models in use: {count}"]
+    if models.limit is not None:
+        in_use = [bar(models.in_use.at_most, models.limit), f"  {count} of {models.limit} models in use"]
     say(
         styled(f"{models.pool}/{models.scale_set}  ", "bold"),
-        bar(models.in_use.at_most, models.limit),
-        f"  {model_count(models.in_use)} of {models.limit} models in use",
+        *in_use,
         styled(f"  listed {models.listed_at}", "dim"),
     )
     if models.halted:

@@ -46,7 +46,10 @@ def detach(
     reason: Reason = None,
     as_json: AsJson = False,
 ) -> None:
-    """Stop managing a pool, and leave its VMs running and open to work. Undo this with `resume`."""
+    """Stop managing a pool, and leave its VMs running and open to work. Undo this with `resume`.
+
+    With --all, pools of `machines` are drained instead, because an uninstall deletes their VMs.
+    """
     check_scope(pool, everything)
     deadline, client = deadline_after(timeout), connect()
     show(client.detach(pool, reason=reason), as_json)

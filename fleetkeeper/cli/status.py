@@ -76,12 +76,13 @@ def _pool_row(name: str, pool: PoolStatus) -> tuple[object, ...]:
 
 def _set_row(name: str, entry: SetStatus, now: str) -> tuple[object, ...]:
     phases = ", ".join(f"{count} {phase}" for phase, count in entry.phases.items() if count)
+    is_near_model_limit = entry.has_model_limit and entry.models.at_most >= 8
     return (
         name,
         f"{entry.size.replace('Standard_', '')}{' spot' if entry.spot else ''}" or None,
         entry.nodes,
         styled(entry.stale, "yellow" if entry.stale else ""),
-        styled(model_count(entry.models), "red" if entry.models.at_most >= 8 else ""),
+        styled(model_count(entry.models), "red" if is_near_model_limit else ""),
         phases or None,
         _trouble(entry, now),
     )

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 from fleetkeeper.config import Pool
 from fleetkeeper.core.cloud import FailureKind, Size, Vm
 from fleetkeeper.core.intents import Call, Intent, Kind, Launch, Notes, Trim
+from fleetkeeper.core.model_history import MODEL_LIMIT
 from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.sets import SetState
 
@@ -41,6 +42,8 @@ class Traits:
     """How many launches Azure allows the set in quick succession."""
     write_refill: float
     """The seconds after which Azure allows one more."""
+    model_limit: int | None = MODEL_LIMIT
+    """How many models Azure lets the set have in use at once, if it limits that."""
     hands_off: HandsOff | None = None
     cannot_launch: str | None = None
     """Why the set can make no VMs, as the end of a sentence that starts with the set's name."""
@@ -64,6 +67,8 @@ class Offering(NamedTuple):
     """Each VM draws on the quota of public addresses."""
     is_withdrawn: bool = False
     """The offering is listed only because VMs of it may exist. It gets no launches."""
+    is_scarce: bool = False
+    """Such VMs are probably out of stock, and finding out is slow, so the other offerings are asked first."""
 
 
 @dataclass(frozen=True, kw_only=True)

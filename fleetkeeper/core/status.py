@@ -88,6 +88,8 @@ class SetStatus(Struct, frozen=True, kw_only=True):
     orders: tuple[StandingOrder, ...] = ()
     latest_change: str = ""
     """What the `stale` nodes lack, such as `image 1.0.3 -> 1.0.4`. This is empty if it is not known."""
+    has_model_limit: bool = True
+    """Azure limits how many models the set may have in use."""
 
 
 class Explanation(Struct, frozen=True, kw_only=True):

@@ -156,7 +156,8 @@ class ModelView(Struct, frozen=True, kw_only=True):
 class Models(Struct, frozen=True, kw_only=True):
     pool: str
     scale_set: str
-    limit: int
+    limit: int | None
+    """None for a pool's own machines, which may have any number of models."""
     in_use: ModelRange
     listed_at: str | None
     listed_epoch: float | None

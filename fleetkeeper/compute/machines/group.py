@@ -3,7 +3,6 @@
 import asyncio
 import zlib
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -21,8 +20,11 @@ from fleetkeeper.config.sets import MachinesSet
 from fleetkeeper.control.ports import AzureError, Deferred, GroupView, ReadRequest
 from fleetkeeper.core.cloud import Leftovers, Progress, ScaleSet, Vm
 from fleetkeeper.core.intents import Launch, Trim
+from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.sets import SetState
 
+_SWEEP_IF_IN_DOUBT_AFTER = SWEEP_EVERY - 5
+"""This is a little under the time between two listings, so that an early listing does not skip a look."""
 _SWEEP_ANYWAY_EVERY = 6 * 3600.0
 """Leftovers are looked for this often even if nothing has happened, in case a stored row was lost."""
 
@@ -48,24 +50,34 @@ class MachinesGroup:
         return {group._ref.key: group._spec(group._own(listing)) for group in neighbours}
 
     async def read(self, request: ReadRequest) -> GroupView:
-        deployment, state = self._deployment, request.state
-        nodes = {node.id: node for node in request.nodes}
         async with asyncio.timeout(request.timeout):
-            listed = self._own(await list_group(self._arm, self._ref))
-            selection = await current_selection(deployment, self._entry, state, listed)
-            asked = power.worth_reading(listed, nodes, deployment.random)
+            listed = await self._list()
+            selection = await current_selection(self._deployment, self._entry, request.state, listed)
+            vms = await self._with_power(listed, {node.id: node for node in request.nodes})
+            leftovers = await self._count_leftovers(request.state, listed)
+        sizes = tuple(dict.fromkeys(choice.size for choice in selection.choices))
+        spec = replace(
+            self._spec(listed),
+            region=selection.region,
+            selection=selection,
+            size=sizes[0] if sizes else "",
+            mix=sizes,
+            leftovers=leftovers,
+        )
+        return GroupView(spec, vms)
+
+    async def _with_power(self, listed: Sequence[Vm], nodes: Mapping[str, Node]) -> list[Vm]:
+        """Read the power states that matter, and presume the others. If the reads fail, all are presumed."""
+        asked = power.worth_reading(listed, nodes, self._deployment.random)
+        try:
             read = await with_power(self._arm, self._ref, asked)
-            sizes = tuple(dict.fromkeys(choice.size for choice in selection.choices))
-            spec = replace(
-                self._spec(listed),
-                region=selection.region,
-                selection=selection,
-                size=sizes[0] if sizes else "",
-                mix=sizes,
-            )
-            spec = await self._with_leftovers(spec, state, listed)
+        except (AzureError, Deferred):
+            asked, read = [], []
         unread = [vm for vm in listed if vm not in asked]
-        return GroupView(spec, [*(power.presumed(vm, nodes.get(vm.vm_id), read) for vm in unread), *read])
+        return [*(power.presumed(vm, nodes.get(vm.vm_id), read) for vm in unread), *read]
+
+    async def _list(self) -> list[Vm]:
+        return self._own(await list_group(self._arm, self._ref))
 
     def _own(self, listing: GroupListing) -> list[Vm]:
         return listing.of(self._owner, model_hash(self._entry))
@@ -82,25 +94,26 @@ class MachinesGroup:
             profile=model_fields(self._entry),
         )
 
-    async def _with_leftovers(self, spec: ScaleSet, state: SetState, listed: Sequence[Vm]) -> ScaleSet:
+    async def _count_leftovers(self, state: SetState, listed: Sequence[Vm]) -> Leftovers:
         """Count the leftovers if that is due. A failure here never keeps the pool from getting VMs."""
-        now, last = self._deployment.now(), state.spec.leftovers if state.spec else spec.leftovers
+        now = self._deployment.now()
+        last_count = state.spec.leftovers if state.spec else Leftovers()
         has_just_swept = any(write.kind == "trim" for write in state.log)
-        due_after = SWEEP_EVERY - 5 if may_have_leftovers(state) else _SWEEP_ANYWAY_EVERY
-        if has_just_swept or now - last.counted_at >= due_after:
-            with suppress(AzureError, Deferred):
-                found = await self._leftovers(listed)
-                return replace(
-                    spec, leftovers=Leftovers(len(found), sum(each.can_go_now for each in found), now)
-                )
-        return replace(spec, leftovers=last)
+        interval = _SWEEP_IF_IN_DOUBT_AFTER if may_have_leftovers(state) else _SWEEP_ANYWAY_EVERY
+        if not has_just_swept and now - last_count.counted_at < interval:
+            return last_count
+        try:
+            found = await self._leftovers(listed)
+        except (AzureError, Deferred):
+            return last_count
+        return Leftovers(count=len(found), deletable=sum(each.can_go_now for each in found), counted_at=now)
 
     async def _leftovers(self, listed: Sequence[Vm]) -> list[Leftover]:
         names = {vm.name for vm in listed}
         return await find_leftovers(self._arm, self._ref, self._owner, names, self._deployment.now())
 
     async def inspect(self, vm_ids: Collection[str]) -> GroupView:
-        listed = self._own(await list_group(self._arm, self._ref))
+        listed = await self._list()
         read = await with_power(self._arm, self._ref, [vm for vm in listed if vm.vm_id in vm_ids])
         return GroupView(self._spec(listed), [*read, *(vm for vm in listed if vm.vm_id not in vm_ids)])
 
@@ -109,7 +122,7 @@ class MachinesGroup:
             # If the section has changed since the last listing, the launch's size may not fit it any more.
             is_current = write.notes["model"] == model_hash(self._entry)
             return replace(write, sent_count=write.count) if is_current else None
-        self._to_sweep = await self._leftovers(self._own(await list_group(self._arm, self._ref)))
+        self._to_sweep = await self._leftovers(await self._list())
         return write if any(each.can_go_now for each in self._to_sweep) else None
 
     def may_resend(self, launch: Launch) -> bool:

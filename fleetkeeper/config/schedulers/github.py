@@ -46,6 +46,15 @@ class GitHubDemand(SchedulerDemand):
         None, description="Calls an hour that polling may use. By default, a third of GitHub's limit."
     )
 
+    @property
+    def connected_as(self) -> str | None:
+        """What `fleetkeeper github connect` was given, if the pool signs in with that command's App."""
+        if self.app is None or not self.app.private_key.startswith(VAULT_PREFIX):
+            return None
+        if self.scope == "repository" and self.repositories:
+            return f"{self.owner}/{self.repositories[0]}"
+        return self.owner
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if (self.app is None) == (self.token is None):

@@ -46,10 +46,11 @@ async def restore(app: App, data: bytes, by: Author, *, force: bool = False, pau
         backup.record = replace(backup.record, paused=True)
     pools = list(backup.config.pools)
     running_pools = [pool for pool in pools if find_pool(before.config, pool) is not None]
+    config = app.fleet.as_deployed(backup.config)
 
-    async with holding_leases(app, [*pools, *pools_to_check(app, before, backup.config)]) as leases:
+    async with holding_leases(app, [*pools, *pools_to_check(app, before, config)]) as leases:
         # The configuration is checked again as it is applied, but a refusal must come before any write.
-        await check_change(app, before, backup.config)
+        await check_change(app, before, config)
         await _add_missing_copied_rows(app, backup)
         for pool in pools:
             if pool in running_pools:

@@ -9,7 +9,7 @@ from fleetkeeper.control.store.nodes import list_nodes
 from fleetkeeper.control.store.sets import list_sets
 from fleetkeeper.control.wake import wake
 from fleetkeeper.core.model_changes import HIDDEN_CHANGE
-from fleetkeeper.core.model_history import MODEL_LIMIT, Model, model_range
+from fleetkeeper.core.model_history import Model, model_range
 from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.sets import SetState
 from fleetkeeper.formats.views import Holder, Models, ModelView, Refresh
@@ -36,7 +36,7 @@ async def models(app: App, pool: str, scale_set: str) -> Models:
     return Models(
         pool=name,
         scale_set=entry.label,
-        limit=MODEL_LIMIT,
+        limit=app.group(entry).ledger.traits(state).model_limit,
         in_use=model_range(history, nodes),
         listed_at=None if state.listed_at is None else format_time(state.listed_at),
         listed_epoch=state.listed_at,

@@ -56,7 +56,9 @@ async def give(app: App, pool: str, name: str, order: Order | None, by: Author =
         raise NotFound(f"{name} has gone.")
     await audit.add_to_trail(app, by, decision)
     await wake(app, pool)
-    message = f"{name} {_PROMISES[order]}{_when(node, config)}."
+    is_replaced = order == "reimage" and config.machines is not None
+    promise = "will be replaced by a new VM" if is_replaced else _PROMISES[order]
+    message = f"{name} {promise}{_when(node, config)}."
     warnings = _warnings(node, config, fleet.is_paused(pool))
     if order == "force_remove":
         warnings += join_token_warnings(pool, config)

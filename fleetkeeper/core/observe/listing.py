@@ -138,12 +138,23 @@ def _note_losses(
         if not node.incarnation.has_run or isinstance(node.health, Unprovisioned):
             if node.vm.provisioning in ("creating", "failed"):
                 failed.append(node)
-        elif old and node.vm.provisioning != "deleting" and node.vm.offering in spot_offerings:
+        elif old and node.vm.offering in spot_offerings and _looks_evicted(node):
             evicted.append(node)
     if evicted:
         snapshot.note_change(pool, now, "evicted", "Azure took these spot VMs back.", evicted)
         snapshot.memory = replace(snapshot.memory, evictions=snapshot.memory.evictions + len(evicted))
     note_failed_vms(snapshot, pool, failed, now)
+
+
+def _looks_evicted(node: Node) -> bool:
+    if node.vm.provisioning == "deleting":
+        return False
+    return node.taken_at is not None or not was_shut_down(node.vm)
+
+
+def was_shut_down(vm: Vm) -> bool:
+    """A VM that is shut down from inside keeps its host. An eviction deallocates a VM, or deletes it."""
+    return vm.power == "stopped"
 
 
 def _is_down(node: Node) -> bool:

@@ -16,7 +16,6 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from fleetkeeper.core.model_history import NEAR_LIMIT
 from fleetkeeper.core.node.blockers import drain_ends_at
 from fleetkeeper.core.node.states import BootFailed, Node
 from fleetkeeper.core.plan import why_rollout
@@ -230,7 +229,7 @@ def _in_order(scale_set: SetPlan, needing: list[Node], eligible: list[tuple[Node
     at_work = Counter([model_of[node.id] for node in needing if not node.idle])
     old_models = dict.fromkeys([model_of[node.id] for node in needing if node.stale])
     ranks = {model: rank for rank, model in enumerate(sorted(old_models, key=at_work.__getitem__))}
-    models_to_free = scale_set.models.at_most - NEAR_LIMIT + 1
+    models_to_free = scale_set.models_to_free
     queue = []
     for node, reason in eligible:
         rank = ranks.get(model_of[node.id], len(ranks))

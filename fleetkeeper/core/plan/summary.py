@@ -92,6 +92,8 @@ def _holds_work_up(entry: Explanation) -> bool:
 
 def _explanation(view: PoolView, entry: Why) -> Explanation:
     """Put a step's explanation in the form that the status shows. Advice is added when that is read."""
+    if entry.code == "max_nodes":
+        entry = _with_advice_to_fit_quotas(view, entry)
     return Explanation(
         code=entry.code,
         text=entry.text,
@@ -101,6 +103,17 @@ def _explanation(view: PoolView, entry: Why) -> Explanation:
         command=entry.command,
         failure=entry.failure,
         ceiling=entry.ceiling,
+    )
+
+
+def _with_advice_to_fit_quotas(view: PoolView, entry: Why) -> Why:
+    """`github connect` sets max_nodes to what the quotas allow, so raising that alone would not help."""
+    demand = view.pool.demand
+    if demand.type != "github" or demand.connected_as is None:
+        return entry
+    return entry._replace(
+        help="`github connect` fits max_nodes to Azure's quotas. Raise the quota that it names, and refit.",
+        command=f"fleetkeeper github connect {demand.connected_as} --fit-quotas",
     )
 
 
@@ -159,6 +172,7 @@ def _set_status(
         nodes=len(listed),
         stale=sum(node.listed for node in scale_set.stale),
         models=scale_set.models,
+        has_model_limit=scale_set.traits.model_limit is not None,
         last_error=_last_error(scale_set, offerings, quotas.get(scale_set.place)),
         capacity=state.spec.capacity if state.spec else None,
         upcoming=scale_set.pending + growth,

@@ -16,6 +16,11 @@ from fleetkeeper.core.plan.view import OfferingPlan, PoolView, SetPlan
 from fleetkeeper.core.quota import Quota, unit_of
 
 _PUSH_AGAIN = "Check that the program which reports waiting jobs is running, and that its key is valid."
+_NO_SPOT = "SpotFeatureNotEnabled"
+_DO_WITHOUT_SPOT = (
+    "This kind of subscription has no spot VMs. Let the pool use regular ones (under machines, spot: never), "
+    "or move to a pay-as-you-go subscription."
+)
 
 
 def quoted(failure: Failure) -> str:
@@ -102,7 +107,8 @@ def why_growth_failed(offering: OfferingPlan, backoff: Backoff) -> Why:
         text = f"{offering.scale_set.label} waits before it tries another VM, since the last did not boot."
         return Why("boot_backoff", text, offering.scale_set, backoff.retry_at)
     text = f"{offering.label} failed to grow {quoted(backoff.failure)}."
-    return Why("backoff", text, offering.scale_set, backoff.retry_at, failure=backoff.failure.kind)
+    help = _DO_WITHOUT_SPOT if _NO_SPOT in backoff.failure.code else None
+    return Why("backoff", text, offering.scale_set, backoff.retry_at, help, failure=backoff.failure.kind)
 
 
 def why_out_of_quota(offering: OfferingPlan, limit: Quota, next_try: float | None) -> Why:

@@ -10,7 +10,7 @@ from fleetkeeper.core.backoff import Backoff, BackoffScope, scope_of
 from fleetkeeper.core.cloud import Size, offering_key
 from fleetkeeper.core.intents import ActOnVms, Intent, Kind
 from fleetkeeper.core.ledger import Books, Estimate, HandsOff, Offering, Traits
-from fleetkeeper.core.model_history import MODEL_LIMIT, model_range
+from fleetkeeper.core.model_history import MODEL_LIMIT, NEAR_LIMIT, model_range
 from fleetkeeper.core.node.states import Node, Phase
 from fleetkeeper.core.observe import writes
 from fleetkeeper.core.plan.packing import Offer
@@ -121,6 +121,13 @@ class SetPlan:
         return any(
             writes.may_be_running(call) and writes.is_overdue(call, self.pool, self.now) for call in calls
         )
+
+    @property
+    def models_to_free(self) -> int:
+        """How many models must go out of use for the set to be well clear of Azure's limit."""
+        if self.traits.model_limit is None:
+            return 0
+        return max(0, self.models.at_most - NEAR_LIMIT + 1)
 
     @property
     def limit_blocks_deletes(self) -> bool:

@@ -6,7 +6,7 @@ from fleetkeeper.common.durations import format_duration
 from fleetkeeper.common.wording import counted
 from fleetkeeper.core.backoff import Backoff
 from fleetkeeper.core.model_changes import summary_of
-from fleetkeeper.core.model_history import MODEL_LIMIT, NEAR_LIMIT
+from fleetkeeper.core.model_history import MODEL_LIMIT
 from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.plan.proposals import Why
 from fleetkeeper.core.plan.troubles import quoted
@@ -21,7 +21,7 @@ def explain(view: PoolView, scale_set: SetPlan, nodes: list[Node]) -> Iterator[W
     label = scale_set.label
     # An upgrade whose reimage was refused leaves a VM that reads current on its old disk.
     old = [node for node in nodes if node.stale or (node.needs_wipe and not scale_set.can_reimage)]
-    if old and scale_set.models.at_most >= NEAR_LIMIT:
+    if old and scale_set.models_to_free:
         text = (
             f"{label} has up to {scale_set.models.at_most} models (versions of its image and settings) "
             f"in use. Azure refuses changes at {MODEL_LIMIT}."

@@ -6,13 +6,16 @@ from functools import partial
 from msgspec.structs import replace
 
 from fleetkeeper.control.binding.port import Host
+from fleetkeeper.core.observe.listing import was_shut_down
 from fleetkeeper.sources.github.jobs import Job, Stage
 from fleetkeeper.sources.github.reruns.records import Rerun, RerunRecords, Victim
 
 
 def may_be_evicted(host: Host) -> bool:
     """Only a spot VM is evicted. A job that is root can have any VM give notice."""
-    return host.eviction_notice_at is not None or host.went_down_unasked
+    if host.eviction_notice_at is not None:
+        return True
+    return host.went_down_unasked and not was_shut_down(host.vm)
 
 
 async def note_victims(

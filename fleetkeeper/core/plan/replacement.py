@@ -162,6 +162,9 @@ class Replacer:
         surplus: Surplus,
     ) -> None:
         view = self._view
+        if reason == "max_age" and (max_age := view.pool.max_age):
+            # Idle nodes go first, but only among those about as old, or a busy node could wait for ever.
+            nodes = sorted(nodes, key=lambda node: (view.now - node.born_at) // max_age, reverse=True)
         if reason != "dearer_set":
             # A move saves money, so all of it is done at once. Other replacements cost, and are paced.
             nodes = nodes[: max(0, self._places(offering) - self._renewals_under_way())]

@@ -18,7 +18,7 @@ ROWS: dict[str, Callable[[], Result]] = {
 
 
 def main(rows: Sequence[str] = ()) -> None:
-    """Run these rows, or all. Each replaces its own saved result, its table in the docs and its chart."""
+    """Run these rows, or all. Each replaces its own saved result, its table in results.md and its chart."""
     for row in rows or ROWS:
         result = ROWS[row]()
         print(result, end="\n\n", flush=True)

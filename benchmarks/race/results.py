@@ -8,8 +8,10 @@ import msgspec
 from msgspec import Struct
 
 FILE = Path(__file__).with_name("results.json")
-PAGE = Path(__file__).parents[2] / "docs" / "benchmarks.md"
-_BEGIN, _END = "<!-- race results -->", "<!-- end of race results -->"
+PAGE = FILE.with_suffix(".md")
+_HEADING = """# Results of the races
+
+`python -m benchmarks.race` writes this page. [Benchmarks](../../docs/benchmarks.md) explains the figures."""
 
 
 class Target(Struct, frozen=True):
@@ -33,7 +35,7 @@ class Result(Struct, frozen=True):
         table.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in widths)])
         lines = [" | ".join([line[0].ljust(first), *map(str.rjust, line[1:], widths)]) for line in table]
         verdicts = [f"- {'Met' if t.met else '**Missed**'}: {t.text}: {t.measured}" for t in self.targets]
-        return "\n".join([f"#### {self.title}", "", *(f"| {line} |" for line in lines), "", *verdicts])
+        return "\n".join([f"## {self.title}", "", *(f"| {line} |" for line in lines), "", *verdicts])
 
 
 def at_most(text: str, figure: float, other: float, times: float) -> Target:
@@ -56,9 +58,5 @@ def save(results: dict[str, Result]) -> None:
 
 
 def publish(results: dict[str, Result], page: Path = PAGE) -> None:
-    """Replace the tables between the page's two marks. A page without them gets them at its end."""
-    text = page.read_text(encoding="utf-8") if page.exists() else ""
-    before, _, rest = text.partition(_BEGIN)
-    _, closed, after = rest.partition(_END)
-    tables = "\n\n".join([_BEGIN, *map(str, results.values()), _END])
-    page.write_text(before + tables + (after if closed else "\n" + rest), encoding="utf-8")
+    """Write every result as a table, for people to read."""
+    page.write_text("\n\n".join([_HEADING, *map(str, results.values())]) + "\n", encoding="utf-8")

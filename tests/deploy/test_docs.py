@@ -22,13 +22,13 @@ def test_every_option_is_documented_with_its_default():
 
 
 def test_the_page_lists_every_action_of_the_roles():
-    page = (ROOT / "docs/deploy.md").read_text()
+    page = (ROOT / "docs/security.md").read_text()
     for role in roles({"ci": "machines"}).of_type("roleDefinitions"):
         for action in role["permissions"][0]["actions"]:
             assert f"`{action.removeprefix('Microsoft.Compute/')}`" in page
 
 
 def test_every_alert_is_documented():
-    page = (ROOT / "docs/deploy.md").read_text()
+    page = (ROOT / "docs/monitoring.md").read_text()
     for condition in alert_queries(provisioned()):
         assert f"| {condition} |" in page

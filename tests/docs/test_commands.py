@@ -6,6 +6,7 @@ use. A command that cannot run here is parsed instead. The `az` and `azd` lines 
 
 import base64
 import json
+import shutil
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -39,12 +40,15 @@ ONLY_PARSED = {
     "agent": "it needs a VM; tests/agent runs it",
     "serve": "it runs until it is stopped; tests/e2e runs it",
     "demo": "it runs until it is stopped; tests/e2e runs it",
+    "github connect": "it needs GitHub and a browser; tests/github_connect runs it",
     "selftest": "it asks first, and takes minutes; tests/adoption runs it",
     "jobs watch": "it waits for programs that only the reader has",
-    "replay FILE": "it reads jobs that were saved from github.com; tests/replay runs it",
-    "replay --search": "a sentence names the option, and leaves the files out",
 }
-OPTIONS_ONLY_PARSED = {"--watch": "it runs until it is stopped", "--github": "it calls github.com"}
+OPTIONS_ONLY_PARSED = {
+    "--watch": "it runs until it is stopped",
+    "--github": "it calls github.com",
+    "--at": "it needs an app that ran at that time; tests/operate runs it",
+}
 
 
 def examples_in(page):
@@ -99,8 +103,7 @@ class Reader:
             "ci": pool(add_set("linux-spot"), demand=0, tags={"team": "web"}),
             "linux": pool(add_set("linux", vms=8), demand=8, tags={"team": "web"}),
             "batch": pool(add_set("batch", size="Standard_NC4as_T4_v3"), demand="jobs", mode="observe"),
-            "sample": pool(add_set("sample"), demand="jobs"),
-            "runners": pool(add_set("runners"), demand=0),
+            "fleetkeeper-4cpu": pool(add_set("runners"), demand=0),
         }
         self.terminal.file.write_text(json.dumps({"pools": pools}))
         # A rollback needs an earlier revision.
@@ -145,8 +148,8 @@ def write_readers_files(folder):
     start = datetime(2026, 1, 5, tzinfo=UTC)
     jobs = [f"{(start + timedelta(days=day)).isoformat()},412,linux\n" for day in range(9)]
     write(folder / "jobs.csv", "".join(["submitted_at,duration_s,label\n", *jobs]))
-    write(folder / "sweep.csv", "input,rate\nscans/a.tif,0.5\n")
-    write(folder / "examples/replay/fleet.yaml", (ROOT / "examples/replay/fleet.yaml").read_text())
+    write(folder / "slopes.csv", "slope\n2.0\n")
+    shutil.copytree(ROOT / "examples", folder / "examples")
 
 
 @pytest.fixture

@@ -39,6 +39,8 @@ NOT_IN_THE_PRODUCT = {
     "cores_per_task": "an example of a column that replay does not know",
     "FLEETKEEPER_TRACES": "a setting of the benchmarks",
 }
+REMOVED_SINCE_THE_RELEASE = {"FLEETKEEPER_SAMPLE_SIZE"}
+"""Each of these needs an upgrade step in the changelog."""
 
 ROUTE = re.compile(r"(GET|PUT|POST|DELETE) (/[^?\s]*)(\?\S*)?")
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
@@ -234,7 +236,9 @@ def test_the_product_has_every_name_in_the_docs():
 
 
 def test_the_product_keeps_every_name_in_the_released_docs():
-    assert missing_names(manual.released_pages()) == {}
+    assert missing_names(manual.released_pages()).keys() == REMOVED_SINCE_THE_RELEASE
+    changelog = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    assert REMOVED_SINCE_THE_RELEASE.issubset(manual.spans_in(changelog))
 
 
 def test_the_functions_whose_keys_workers_hold_keep_their_names():

@@ -9,7 +9,8 @@ from tests.support.shared import ROOT
 
 
 def example(kind):
-    return re.search(r"```yaml\n(.*?)```", (ROOT / "docs" / f"{kind}.md").read_text(), re.DOTALL)[1]
+    page = "github-reference" if kind == "github" else kind
+    return re.search(r"```yaml\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)[1]
 
 
 @pytest.mark.parametrize("kind", ["nomad", "jenkins", "github", "kubernetes", "azure-pipelines"])

@@ -61,7 +61,7 @@ _ADD_A_SIZE = "To get nodes sooner, let the pool use another VM size, another zo
 
 FAILURE_ADVICE: dict[FailureKind, Advice] = {
     "quota": _act(
-        "Ask Azure to raise the quota, or let the pool use a VM size of another family. "
+        "Ask Azure to raise the quota. If it is one VM family's quota, a size of another family also helps. "
         "Fleetkeeper notices a raised quota at its next try.",
         "fleetkeeper quota",
     ),

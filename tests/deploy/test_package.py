@@ -43,8 +43,9 @@ def test_the_package_holds_the_app_and_nothing_else():
     }
     left_out = tuple(
         f"fleetkeeper/{name}"
-        for name in ("adoption", "cli", "client", "demo", "local", "replay", "simulator")
+        for name in ("adoption", "cli", "client", "demo", "github_connect", "local", "replay", "simulator")
     )
+    assert any(name.endswith("fleetkeeper/boot/files/boot.sh") for name in names)
     assert not [name for name in (*names, *imported()) if name.startswith(left_out)]
 
 

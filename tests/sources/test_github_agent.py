@@ -30,7 +30,8 @@ async def fleet(tmp_path):
     async with github.front.serving(), in_process(cloud, **{TOKEN: github.token}) as (_, api):
         demand = {**github.config(), "address": github.front.address, "token": TOKEN}
         pool = {"mode": "manage", "scale_sets": [linux.id], "demand": demand, "max_nodes": 1}
-        pool["max_jobs"] = "unlimited"
+        # By default an agent under a scheduler calls minutes apart, and the tests wait for its next call.
+        pool |= {"max_jobs": "unlimited", "busy_lost_after": "1m"}
         await api.call("PUT", "/config", {"pools": {"ci": pool}})
         token = (await api.call("POST", "/pools/ci/join-token"))["token"]
         options = ["--url", api.url, "--pool", "ci", "--user", getpass.getuser(), "--runner-command", runner]

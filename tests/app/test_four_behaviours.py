@@ -88,7 +88,7 @@ async def test_a_failed_create_lowers_the_soft_quota(world, monkeypatch):
     world.cloud.quotas.set("standardDSv5Family", 12)
     await world.configure(ci=pool(linux, demand=10, busy="never"))
 
-    def rate_limited(_):
+    def rate_limited(*_):
         raise Deferred(world.app.now() + 1)
 
     with monkeypatch.context() as patched:

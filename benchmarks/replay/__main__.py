@@ -17,7 +17,7 @@ if __name__ == "__main__":
         "agreement": lambda: agreement(sys.argv[2:]),
     }
     if not traces.FOLDER.is_dir():
-        print(f"Skipped: there are no traces in {traces.FOLDER}. docs/forecast.md says where they come from.")
+        print(f"Skipped: there are no traces in {traces.FOLDER}. docs/benchmarks.md gives their sources.")
     elif sys.argv[1:] and sys.argv[1] not in parts:
         sys.exit(f"There is no part {sys.argv[1]!r}; there are {', '.join(parts)}.")
     else:

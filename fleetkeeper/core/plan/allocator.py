@@ -189,14 +189,15 @@ class Allocator:
             self.proposals.look_again.append(granted_at)
         return view.now < granted_at
 
+    def _is_in_doubt(self, offering: OfferingPlan) -> bool:
+        if offering in self.on_trial or offering.offering.is_scarce:
+            return True
+        return offering.scale_set.overdue or offering.scale_set.estimate.launch_would_wait
+
     def _tiers(self, offerings: Sequence[OfferingPlan]) -> list[list[OfferingPlan]]:
         """Group the offerings in the order in which they are asked. Those in doubt come after all others."""
         offerings = [each for each in offerings if not each.offering.is_withdrawn]
-        doubted = [
-            each
-            for each in offerings
-            if each in self.on_trial or each.scale_set.overdue or each.scale_set.estimate.launch_would_wait
-        ]
+        doubted = [each for each in offerings if self._is_in_doubt(each)]
         groups = [each for each in offerings if each not in doubted], doubted
         if self._view.pool.strategy == "ordered":
             tiers = [[each] for group in groups for each in group]

@@ -3,7 +3,11 @@
 The load is one pool that is busy all month with CI jobs of 5 to 15 minutes, whose nodes check in.
 Another load is the pools that `fleetkeeper github connect` writes, with no job to run.
 The host and its meter are those of `simulator.hosting.FLEX`.
-docs/cost.md lists the prices, and what is assumed.
+
+The prices of Flex are from Microsoft's pages. The others agree with third parties' copies of Azure's price
+list. Cold starts are not billed. Each queue is polled once a second, even while its function has no instance.
+Left out are stored data, Event Grid, Key Vault, the alert on dropped events, further time series of alerts,
+the timers' leases, metrics, private endpoints, batch jobs and NAT gateways.
 """
 
 import json

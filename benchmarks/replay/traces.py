@@ -1,4 +1,9 @@
-"""The traces, which the project does not ship, and the pool that they are played on."""
+"""The traces, which the project does not ship, and the pool that they are played on.
+
+docs/benchmarks.md names their sources. In bitcoin-gha, all the jobs of a run arrive when the run is created.
+travis-oss has whole builds of 138 projects, timed by their start. The dates of firefox-build are only
+offsets.
+"""
 
 import os
 from contextlib import closing

@@ -1,4 +1,8 @@
-"""The HTTP side of the local host. A function sees a request as it would on Azure, losses included."""
+"""The HTTP side of the local host. A function sees a request as it would on Azure, losses included.
+
+What Azure's host does is taken from its source of October 2024, and from reports about deployed apps. This
+host differs in that it has no TLS, and one key for all functions.
+"""
 
 import asyncio
 import hmac

@@ -1,6 +1,16 @@
 """What Resource Manager does with our deployments and stacks, behind the stand-in for `az`.
 
 It keeps what each deployment made, and refuses what Azure is documented or reported to refuse.
+
+No test can show the following, which rest on Microsoft's pages, azd's source and public reports:
+
+- That azd runs the hooks as assumed, above all on Windows.
+- That Azure accepts each resource and deployment stack, and gives the error codes that the hooks retry.
+- That the roles suffice, and that Event Grid needs its role on the whole storage account.
+- That the alert query runs, Key Vault references resolve, and an alert address reads as verified.
+- That a service endpoint admits the machines' subnet to a Flex app.
+- That `defaultOutboundAccess` can change on an existing subnet.
+- That an AKS node resource group which is locked down takes the role and the event topic.
 """
 
 from dataclasses import dataclass, field

@@ -69,12 +69,11 @@ class Fleet:
     def offer(self, machine: Machine) -> None:
         """Give an open machine all the waiting work that fits it, oldest first."""
         is_withheld = machine.scale_set.spot and self.now < self._spot_withheld_until
-        while not (is_withheld or self._has_had_its_jobs(machine)) and (
-            heads := [
-                (jobs[0].queued_at, cpus or 0) for cpus, jobs in self.queues.items() if _fits(machine, cpus)
-            ]
-        ):
-            self._run(machine, min(heads)[1] or None)
+        while not is_withheld and not self._has_had_its_jobs(machine):
+            heads = [jobs[0] for cpus, jobs in self.queues.items() if _fits(machine, cpus)]
+            if not heads:
+                break
+            self._run(machine, min(heads, key=lambda attempt: (attempt.queued_at, attempt.cpus or 0)).cpus)
         if machine.free_cpus > 0 and not self._has_had_its_jobs(machine):
             insort(self._takers, machine, key=_SINCE)
 

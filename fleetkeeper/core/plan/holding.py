@@ -46,9 +46,10 @@ def hold_spares(
     """Keep `count` of the nodes that no work needs, and buy those that are lacking if there is room."""
     if count <= 0:
         return Held(packed, kept=0, bought=0)
-    offerings = [each for each in view.offerings.values() if each.key in (view.floor_offerings or [each.key])]
-    best_first = [node for node in reversed(packed.spare) if view.offering_of(node) in offerings]
-    kept_ids = set([node.id for node in best_first if node.id not in in_the_way][:count])
+    allowed_keys = view.floor_offerings or view.offerings.keys()
+    offerings = [each for each in view.offerings.values() if each.key in allowed_keys]
+    usable = [node for node in packed.spare if view.holds_floor(node) and node.id not in in_the_way]
+    kept_ids = {node.id for node in usable[-count:]}  # The best to keep come last.
     lacking = count - len(kept_ids)
     kept_upcoming = Counter[str]()
     for offering in offerings:

@@ -79,7 +79,7 @@ def _render(report: CostReport) -> None:
         say(f"Nothing is recorded from {period}.")
         return
     rows: list[list[object]] = [[*row.group.values(), *_cells(row, _cost_of(row))] for row in report.rows]
-    if len(rows) > 1:
+    if len(rows) > 1 and report.by:
         total = _cells(report.total, report.costs)
         rows.append([styled("total", "bold"), *[""] * (len(report.by) - 1), *total])
     table([*(name.removeprefix(TAG) for name in report.by), *_COLUMNS], rows)

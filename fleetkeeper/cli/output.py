@@ -12,8 +12,10 @@ from typing import Annotated
 import msgspec
 import typer
 from rich.console import Console
-from rich.table import Table
+from rich.segment import Segments
 from rich.text import Text
+
+from fleetkeeper.cli.layout import laid_out
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -64,16 +66,11 @@ def emit_json(value: object, *, one_line: bool = False) -> None:
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Columns whose name starts with `>` are aligned right. None shows as a dash."""
-    grid = Table(box=None, pad_edge=False, header_style="bold dim")
-    for name in columns:
-        justify = "right" if name.startswith(">") else "left"
-        grid.add_column(name.lstrip(">").upper(), justify=justify, overflow="fold")  # type: ignore[arg-type]
-    for row in rows:
-        grid.add_row(*(styled("-", "dim") if cell is None else styled(cell) for cell in row))
+    header = [styled(name.lstrip(">").upper(), "bold dim") for name in columns]
+    body = [[styled("-", "dim") if cell is None else styled(cell) for cell in row] for row in rows]
     screen = console()
-    with screen.capture() as captured:
-        screen.print(grid)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+    segments = laid_out([header, *body], [name.startswith(">") for name in columns], screen)
+    screen.print(Segments(segments), crop=False)
 
 
 def counted(count: int, noun: str) -> str:

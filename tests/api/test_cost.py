@@ -68,6 +68,9 @@ async def test_no_sum_mixes_two_currencies(team, terminal):
     assert sum(row["vm_hours"] for row in by_day["rows"]) == by_day["total"]["vm_hours"]
     assert (by_day["total"]["cost"], by_day["costs"]) == (None, {"EUR": 5, "USD": 80})
 
+    ungrouped = await terminal.out(f"{terminal.cost} --by ,")
+    assert ("5.00 EUR" in ungrouped, "80.00 USD" in ungrouped, "total" in ungrouped) == (True, True, False)
+
 
 async def test_typed_prices_are_summed_with_others_only_once_their_currency_is_named(team, terminal):
     await add_day(team.app, "typed", 3, used(10), currency="")

@@ -1,5 +1,7 @@
 """The `fleetkeeper` command: its list of commands, and how each kind of failure ends it."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -56,6 +58,7 @@ _COMMANDS: dict[str, dict[str, str]] = {
     },
 }
 """For each panel of the help, its commands, each with where in this package its function or group is."""
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def _print_version(asked: bool) -> None:
@@ -95,8 +98,17 @@ def build_app(wanted: str = "") -> typer.Typer:
     return app
 
 
+def _collect_garbage_seldom() -> None:
+    """Imports make many lasting objects, which Python would search for garbage often, and again at exit."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     """Exits 0 when done, 1 when it failed, and 2 for wrong usage or input."""
+    is_whole_process = argv is None
+    if is_whole_process:
+        _collect_garbage_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] if argv is None else list(argv)

@@ -199,3 +199,17 @@ def test_help_imports_no_azure_sdk():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "status" in done.stdout
     assert done.stdout.splitlines()[-1] == "[]"
+
+
+def test_status_runs_with_at_most_one_search_for_garbage(server):
+    server.replies.append((200, EMPTY))
+    script = (
+        "import atexit, gc; from fleetkeeper.cli.main import main\n"
+        "searches = []\n"
+        "gc.callbacks.append(lambda phase, _: phase == 'start' and searches.append(phase))\n"
+        "atexit.register(lambda: print(len(searches), gc.isenabled(), gc.get_freeze_count() > 0))\n"
+        "main()"
+    )
+    command = [sys.executable, "-c", script, "status"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines()[-1] in ("0 True True", "1 True True")

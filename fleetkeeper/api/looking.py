@@ -10,6 +10,7 @@ from fleetkeeper.core.status import Status
 from fleetkeeper.formats.views import (
     MAX_HISTORY,
     Audit,
+    FleetNodes,
     History,
     Models,
     NodeDetail,
@@ -63,6 +64,12 @@ async def pool_samples(
 async def pool_nodes(call: Call, pool: str) -> Nodes:
     """A pool's nodes."""
     return await views.nodes(call.app, pool)
+
+
+@routes.add("GET", "nodes", "reader", checks_pools=True)
+async def fleet_nodes(call: Call, *, pool: str | None = None) -> FleetNodes:
+    """The nodes of every pool, by pool."""
+    return await views.fleet_nodes(call.app, pool, call.caller.covers)
 
 
 @routes.add("GET", "nodes/{node}", "reader", checks_pools=True)

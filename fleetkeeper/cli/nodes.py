@@ -52,7 +52,7 @@ def nodes(
         return (phase is None or node.phase == phase.lower()) and (node.stale or not stale)
 
     def fetch() -> dict[str, list[NodeView]]:
-        return {name: list(filter(wanted, client.nodes(name))) for name in client.status(pool).pools}
+        return {name: list(filter(wanted, listed)) for name, listed in client.nodes_by_pool(pool).items()}
 
     present(fetch, _render, as_json, watch)
 

@@ -20,6 +20,7 @@ from fleetkeeper.formats.views import (
     MAX_HISTORY,
     Audit,
     Done,
+    FleetNodes,
     History,
     JoinToken,
     Models,
@@ -131,6 +132,10 @@ class Client:
 
     def nodes(self, pool: str) -> list[NodeView]:
         return self.http.read(Nodes, path("pools", pool, "nodes")).nodes
+
+    def nodes_by_pool(self, pool: str | None = None) -> dict[str, list[NodeView]]:
+        """The nodes of every pool that the caller may see, or of one, in one request."""
+        return self.http.read(FleetNodes, "/nodes", pool=pool).pools
 
     def node(self, name: str) -> NodeDetail:
         """One node and why it is as it is, by its name or vmId, alone or after POOL/, SET/ or POOL/SET/."""

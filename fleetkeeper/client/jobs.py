@@ -27,7 +27,8 @@ from fleetkeeper.jobs.rules.views import JobList, JobView, Submitted, TaskFilter
 
 _PAUSES = (1, 3)
 """Seconds between the tries of a call that is safe to repeat."""
-_PAGE = 250
+_PAGE = 500
+"""A page of this many tasks fits in a reply, even if each has all the attempts and output that are kept."""
 _FASTEST_POLL, _SLOWEST_POLL = 1.0, 5.0
 
 T = TypeVar("T")

@@ -107,6 +107,10 @@ class Nodes(Struct, frozen=True):
     nodes: list[NodeView]
 
 
+class FleetNodes(Struct, frozen=True):
+    pools: dict[str, list[NodeView]]
+
+
 class NodeDetail(Struct, frozen=True, kw_only=True):
     pool: str
     node: NodeView

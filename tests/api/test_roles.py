@@ -61,7 +61,8 @@ async def test_a_key_limited_to_one_pool_neither_sees_nor_touches_another(team):
         if status != 403:
             shown[route.method, route.path] = status
             assert status == 404 or "batch" not in str(reply), path
-    listings = {("GET", path): 200 for path in ("status", "history", "overrides", "whoami", "jobs", "cost")}
+    paths = ("status", "history", "overrides", "whoami", "jobs", "cost", "nodes")
+    listings = {("GET", path): 200 for path in paths}
     assert shown == {**listings, ("GET", "nodes/{node}"): 404}
     assert (await team.send("ci-only", "GET", "/history?pool=batch"))[0] == 403
     assert (await team.send("ci-only", "PUT", "/pools/Ci/pause"))[0] == 200

@@ -8,11 +8,14 @@ from msgspec.structs import replace
 
 from fleetkeeper import __version__
 from fleetkeeper.common.durations import format_time
+from fleetkeeper.config import Pool
 from fleetkeeper.control import past, status
 from fleetkeeper.control.app import App
+from fleetkeeper.control.concurrency import together
 from fleetkeeper.control.marks import CHART_SPAN
 from fleetkeeper.control.operator.lookup import label_of, locate_node
 from fleetkeeper.control.store import history as stored_history
+from fleetkeeper.control.store.fleet import Fleet
 from fleetkeeper.control.store.nodes import list_nodes
 from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.plan.why_node import explain_node
@@ -20,7 +23,7 @@ from fleetkeeper.core.reasons import RULES
 from fleetkeeper.core.status import Status
 from fleetkeeper.core.verdict import verdict_on
 from fleetkeeper.formats.access import Caller
-from fleetkeeper.formats.views import History, NodeDetail, Nodes, NodeView, Samples
+from fleetkeeper.formats.views import FleetNodes, History, NodeDetail, Nodes, NodeView, Samples
 
 Visible = Callable[[str], bool]
 """Whether the caller may see the pool of this name."""
@@ -37,22 +40,34 @@ def _every_pool(_: str) -> bool:
 
 
 async def nodes(app: App, pool: str) -> Nodes:
+    return Nodes(await _nodes_of(app, *(await app.fleet.read()).find(pool)))
+
+
+async def fleet_nodes(app: App, pool: str | None, visible: Visible) -> FleetNodes:
+    """List the nodes of one pool, or of every pool that the caller may see."""
+    pools = _chosen_pools(await app.fleet.read(), pool, visible)
+    found = await together(_nodes_of(app, name, config) for name, config in pools.items())
+    return FleetNodes(dict(zip(pools, found, strict=True)))
+
+
+def _chosen_pools(fleet: Fleet, pool: str | None, visible: Visible) -> dict[str, Pool]:
+    if pool:
+        return dict([fleet.find(pool)])
+    return {name: config for name, config in fleet.pools.items() if visible(name)}
+
+
+async def _nodes_of(app: App, name: str, config: Pool) -> list[NodeView]:
     """List the pool's nodes in the order of its scale sets, and then of their numbers."""
-    name, config = (await app.fleet.read()).find(pool)
     live = [node for node in await list_nodes(app, name) if not node.gone]
     live.sort(key=lambda node: (len(node.vm.name), node.vm.name))
     sets = {entry.ref.key: entry.label for entry in config.scale_sets}
-    return Nodes([_view(node, label) for key, label in sets.items() for node in live if node.set_key == key])
+    return [_view(node, label) for key, label in sets.items() for node in live if node.set_key == key]
 
 
 async def node(app: App, pool: str | None, name: str, visible: Visible = _every_pool) -> NodeDetail:
     """One node and why it is as it is. Without `pool`, every pool is searched."""
     fleet = await app.fleet.read()
-    if pool:
-        pools = dict([fleet.find(pool)])
-    else:
-        pools = {known: config for known, config in fleet.pools.items() if visible(known)}
-    pool, found = await locate_node(app, pools, name)
+    pool, found = await locate_node(app, _chosen_pools(fleet, pool, visible), name)
     config = fleet.config.pools[pool]
     label = label_of(config, found)
     scale_set = (await status.pool_status(app, pool)).scale_sets.get(label)

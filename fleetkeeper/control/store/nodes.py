@@ -19,11 +19,16 @@ _GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SAFE_IN_A_KEY = re.compile(r"[a-z0-9_.-]{1,100}")
 
 
-async def list_nodes(app: App, pool: str) -> list[Node]:
-    """Return all the pool's nodes as last heard, including those that have lately gone."""
+async def stored_nodes(app: App, pool: str) -> list[Node]:
+    """Return all the pool's nodes as their rows have them, including those that have lately gone."""
     found = await app.tables.query(*rows.of_pool(pool), *storage.prefix(rows.NODE))
     opened = (storage.opened_or_blank(row, Node).value for row in found)
-    nodes = [node for node in opened if node]
+    return [node for node in opened if node]
+
+
+async def list_nodes(app: App, pool: str) -> list[Node]:
+    """Like `stored_nodes`, with each node's report dated by its last heartbeat."""
+    nodes = await stored_nodes(app, pool)
     heard = await heartbeats.of_sets(app, pool, {node.set_key: None for node in nodes if node.report})
     return [with_heartbeat(node, heard.get(node.id)) for node in nodes]
 

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 from fleetkeeper.common.errors import NotFound
 from fleetkeeper.control.app import App
+from fleetkeeper.control.concurrency import together
 from fleetkeeper.control.store import storage
 from fleetkeeper.jobs.rules.ids import is_job_id
 from fleetkeeper.jobs.rules.shards import JobWithShards, Shard, shard_of, totals
@@ -27,6 +28,8 @@ from fleetkeeper.jobs.store.rows import (
 )
 
 _PARALLEL_READS = 25
+_ROWS_A_SEARCH_PAGE = 1000
+"""Table storage returns at most this many rows for one request."""
 _KNOWN_TO_SHARDS: dict[TaskFilter | None, Callable[[Shard], list[int]]] = {
     "failed": Shard.failed_tasks,
     "failing": Shard.failing_tasks,
@@ -78,22 +81,28 @@ async def list_jobs(
         has_name = name is None or job.name.casefold() == name.strip().casefold()
         return has_name and all(word in f"{job.name.casefold()} {job.id}" for word in words)
 
-    views: dict[str, JobView] = {}
-    for partition in filter(visible, partitions):
+    # Without a filter every row is wanted. With one, any number of rows may have to be looked at.
+    page_size = limit if name is None and not words else _ROWS_A_SEARCH_PAGE
+
+    async def views_in(partition: str) -> list[JobView]:
+        views: dict[str, JobView] = {}
         pool_name = pool_names.get(partition, partition)
         for job, shards in (await JobCache.of(app, partition).jobs(app, fresh=True)).values():
             if matches(job):
                 views[job.id] = job_view(pool_name, job, totals(job, shards))
-        async for done in _finished(app, partition, matches, limit):
+        async for done in _finished(app, partition, matches, limit, page_size):
             views[done.job.id] = job_view(pool_name, done.job, done.totals)
-    ordered = sorted(views.values(), key=lambda v: (v.finished_at is None, v.submitted_at), reverse=True)
+        return list(views.values())
+
+    found = chain.from_iterable(await together(map(views_in, filter(visible, partitions))))
+    ordered = sorted(found, key=lambda v: (v.finished_at is None, v.submitted_at), reverse=True)
     return JobList(ordered[:limit])
 
 
 async def _finished(
-    app: App, partition: str, matches: Callable[[Job], bool], limit: int
+    app: App, partition: str, matches: Callable[[Job], bool], limit: int, page_size: int
 ) -> AsyncIterator[Done]:
-    async for page in pages(app, partition, "done|"):
+    async for page in pages(app, partition, "done|", page_size):
         for row in page:
             if matches((done := storage.decode(row.text, Done)).job):
                 yield done

@@ -99,11 +99,15 @@ async def pools_with_jobs(app: App) -> list[str]:
     return [row.key for row in await app.tables.query(storage.JOBS, POOL_INDEX)]
 
 
-async def pages(app: App, partition: str, prefix: str) -> AsyncIterator[list[Row]]:
-    """The rows under a prefix, as many at a time as a transaction holds."""
+async def pages(
+    app: App, partition: str, prefix: str, size: int = MAX_TRANSACTION
+) -> AsyncIterator[list[Row]]:
+    """The rows under a prefix, `size` at a time. By default that is as many as a transaction holds."""
     start, end = storage.prefix(prefix)
-    while page := await app.tables.query(storage.JOBS, partition, start, end, MAX_TRANSACTION):
+    while page := await app.tables.query(storage.JOBS, partition, start, end, size):
         yield page
+        if len(page) < size:
+            return
         start = page[-1].key + "!"
 
 

@@ -16,6 +16,7 @@ STOCK_IMAGES = {
     "arm64": "canonical:ubuntu-24_04-lts:server-arm64:latest",
 }
 
+_OTHER_SPELLINGS = {"amd64": "x64", "x86_64": "x64", "aarch64": "arm64"}
 _NAME = r"\w[\w.-]{0,79}"
 _SUBNET_ID = rf"{GROUP_ID}/providers/Microsoft\.Network/virtualNetworks/{_NAME}/subnets/{_NAME}"
 _VERSION = rf"images/{_NAME}(/versions/{_NAME})?"
@@ -80,8 +81,11 @@ class Machines(Section):
 
     @field_validator("architecture", "spot", mode="before")
     @classmethod
-    def _in_any_letter_case(cls, value: object) -> object:
-        return value.strip().lower() if isinstance(value, str) else value
+    def _in_any_spelling(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        word = value.strip().lower()
+        return _OTHER_SPELLINGS.get(word, word)
 
     @property
     def image_to_use(self) -> str:

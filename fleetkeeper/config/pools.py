@@ -138,7 +138,10 @@ class Pool(Section):
     def _has_one_source_of_vms(self) -> Self:
         listed = [entry for entry in self.scale_sets if not isinstance(entry, MachinesSet)]
         if self.machines is None and not listed:
-            raise ValueError("scale_sets: list at least one, or give machines to have Fleetkeeper create VMs")
+            raise ValueError(
+                "scale_sets: list at least one, or give machines to have Fleetkeeper create VMs "
+                "(`machines: {}` takes every default)"
+            )
         if self.machines is None:
             return self
         if listed:
@@ -278,6 +281,15 @@ class Config(Section):
     currency: Annotated[str, Field(pattern="^[A-Z]{3}$")] | None = Field(
         None, description="Of every price, as USD or EUR. Azure's list prices are then fetched in it."
     )
+
+    @field_validator("currency", mode="before")
+    @classmethod
+    def _currency_code(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        if not re.fullmatch("[A-Za-z]{3}", value.strip()):
+            raise ValueError("expected a code of three letters, such as USD or EUR")
+        return value.strip().upper()
 
     @field_validator("pools")
     @classmethod

@@ -12,7 +12,7 @@ from fleetkeeper.github_connect.target import Target
 from fleetkeeper.sources.github.api import HEADERS
 from fleetkeeper.sources.github.keys import app_token
 from fleetkeeper.sources.github.wire import Id, Visibility
-from fleetkeeper.sources.http import Api, Request, path
+from fleetkeeper.sources.http import Api, RateLimited, Request, path
 
 
 class Account(Struct, frozen=True):
@@ -75,8 +75,17 @@ class SetupApi(Api):
         return {**HEADERS, "Authorization": f"Bearer {token}"}
 
     async def owner(self) -> Account:
-        """A server that shows nothing to visitors answers 401. Its account is taken to be an organization."""
-        reply = await self.call("GET", path("users", self._target.owner), allow=[401, 404])
+        """Where GitHub will not tell a visitor about the account, it is taken to be an organization.
+
+        A private server answers 401, and the visitors behind one address share 60 calls an hour.
+        """
+        try:
+            reply = await self.call("GET", path("users", self._target.owner), allow=[401, 404])
+        except RateLimited:
+            # A repository's owner is as likely to be a person, whose App is made on another page.
+            if self._target.repository:
+                raise
+            return Account(self._target.owner)
         if reply.status == 404:
             raise Refused(
                 f"{self._target.site} has no account called {self._target.owner}. Check the spelling."

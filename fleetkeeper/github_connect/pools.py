@@ -68,8 +68,13 @@ def with_runner_pools(
         if name is None and report.problem is None:
             pools[_free_name(pools, target, size)] = runner_pool(size, ceiling(report), demand)
         elif name and fit_quotas and pools[name] in earlier and report.at_once is not None:
-            pools[name]["max_nodes"] = max(ceiling(report), pools[name].get("min_nodes", 0))
+            pools[name]["max_nodes"] = max(ceiling(report), _highest_floor(pools[name]))
     return config
+
+
+def _highest_floor(pool: Json) -> int:
+    """A configuration is refused if max_nodes is below the pool's min_nodes, or a schedule's."""
+    return max(int(each.get("min_nodes") or 0) for each in (pool, *pool.get("schedules", ())))
 
 
 def _serves(demand: Json, target: Target) -> bool:

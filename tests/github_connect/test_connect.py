@@ -10,11 +10,13 @@ from fleetkeeper.common.errors import Refused
 from fleetkeeper.config.runner_pools import SIZES
 from fleetkeeper.control.ports import SourceError
 from fleetkeeper.github_connect import check, creation, steps
+from fleetkeeper.github_connect.github import SetupApi
 from fleetkeeper.github_connect.summary import summarise
 from fleetkeeper.github_connect.target import parse_target
 from fleetkeeper.simulator.cloud.quotas import REGIONAL
 from fleetkeeper.simulator.github.visitor import click_through
 from fleetkeeper.sources import vault
+from fleetkeeper.sources.http import Reply
 from tests.support.connecting import Deployment
 
 LABELS = [size.label for size in SIZES]
@@ -105,7 +107,9 @@ async def test_later_runs_keep_the_users_pools_and_edits_and_follow_quotas_only_
     )
 
     pools["fleetkeeper-4cpu"]["machines"]["disk_gb"] = 200
+    pools["fleetkeeper-16cpu"] |= {"max_nodes": 5, "schedules": [{"min_nodes": 5}]}
     await site.api.call("PUT", "/config", {"pools": pools})
+    pools = await site.pools()
     site.cloud.standalone.address_limit = 100
     for quota in (REGIONAL, "standardDSv3Family"):
         site.cloud.quotas.set(quota, 40)
@@ -117,11 +121,24 @@ async def test_later_runs_keep_the_users_pools_and_edits_and_follow_quotas_only_
     await site.connect(fit_quotas=True)
     refitted = (await site.pools())["fleetkeeper-4cpu"]
     assert (refitted["max_nodes"], refitted["machines"]["disk_gb"]) == (10, 200)
+    assert (await site.pools())["fleetkeeper-16cpu"]["max_nodes"] == 5, "a schedule's floor is kept"
 
     site.github.apps.by_slug.clear()
     await site.connect()
     apps = [pool["demand"]["app"] for pool in (await site.pools()).values() if "app" in pool["demand"]]
     assert {(app["id"], app["installation_id"]) for app in apps} == {(site.app.id, site.app.installation.id)}
+
+
+async def test_an_organization_connects_when_githubs_limit_on_visitors_is_spent(site, one_size, monkeypatch):
+    exchange = SetupApi._exchange
+
+    async def refuse_visitors(api, method, route, *request):
+        if route.startswith("/users/"):
+            return Reply(403, {"X-RateLimit-Remaining": "0"}, b"", "GitHub answered")
+        return await exchange(api, method, route, *request)
+
+    monkeypatch.setattr(SetupApi, "_exchange", refuse_visitors)
+    assert (await site.connect("octo-org")).added
 
 
 async def test_a_persons_repositories_share_one_app_and_a_public_one_has_to_be_asked_for(site, one_size):

@@ -54,6 +54,7 @@ async def _is_outdated(deployment: Deployment, selection: Selection, state: SetS
 def _with_withdrawn(
     selection: Selection, last: Selection | None, vms: Sequence[Vm], now: float
 ) -> tuple[Choice, ...]:
+    """Return the selection's choices, then those that lately left it, then any other kind that a VM has."""
     choices = {choice.name: choice for choice in selection.choices if choice.withdrawn_at is None}
     for choice in last.choices if last else ():
         withdrawn_at = choice.withdrawn_at or now

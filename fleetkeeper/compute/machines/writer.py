@@ -56,20 +56,25 @@ class MachinesWriter:
         clock = asyncio.get_running_loop().time
         names = [vm_name(launch.id, number) for number in range(min(launch.count, _LARGEST_LAUNCH))]
         began = clock()
-        await self._arm.gate.admit(self._ref.subscription, "create_machine")
-        try:
-            bodies = await self._bodies(launch, names[:1])
-        except StorageError:
-            raise Deferred(self._now() + 1) from None
-        sent = [await self._create(names[0], bodies[names[0]])]
+        sent = [await self._create_first(launch, names[0])]
 
-        has_time_for_more = self._deadline is None or clock() + 2 * (clock() - began) < self._deadline
+        time_for_the_rest = 2 * (clock() - began)
+        has_time_for_more = self._deadline is None or clock() + time_for_the_rest < self._deadline
         if len(names) > 1 and has_time_for_more:
             with suppress(StorageError, Deferred):
                 sent += await self._create_side_by_side(launch, names[1:])
         # Stock runs out for the last VMs first, so the last operation tells most. Listings show the others.
         followed = next((progress for progress in reversed(sent) if progress.url), sent[0])
         return replace(followed, sent_count=len(sent))
+
+    async def _create_first(self, launch: Launch, name: str) -> Progress:
+        await self._arm.gate.admit(self._ref.subscription, "create_machine")
+        try:
+            bodies = await self._bodies(launch, [name])
+        except StorageError:
+            # The VM's token could not be stored. Nothing has been sent, so the launch can simply wait.
+            raise Deferred(self._now() + 1) from None
+        return await self._create(name, bodies[name])
 
     async def _create_side_by_side(self, launch: Launch, names: Sequence[str]) -> list[Progress]:
         """Return the progress of each create that Azure did not refuse."""
@@ -144,8 +149,9 @@ class MachinesWriter:
         """Make a call that the gate has admitted. Only a call that surely changed nothing raises."""
         subscription = self._ref.subscription
         for attempt in range(_TRIES):
+            is_repeat = attempt > 0
             try:
-                if attempt:
+                if is_repeat:
                     await self._arm.gate.admit(subscription, kind)
                 reply = await self._arm.call_admitted(
                     subscription, lambda client: client.send_request(request())
@@ -156,7 +162,7 @@ class MachinesWriter:
             except AzureError as error:
                 if not error.failure.is_refusal:
                     continue
-                if attempt:
+                if is_repeat:
                     # An earlier try may have landed, and be the very reason for this refusal.
                     break
                 raise AzureError(with_addresses_as_a_quota(error.failure)) from None

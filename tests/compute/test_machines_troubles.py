@@ -5,12 +5,12 @@ import msgspec
 from fleetkeeper.config.runner_pools import SIZES, runner_pool
 from fleetkeeper.control.backup.restore import restore
 from fleetkeeper.control.backup.take import take
-from fleetkeeper.control.operator import orders
+from fleetkeeper.control.operator import orders, removal
 from fleetkeeper.control.operator.audit import NOBODY
 from fleetkeeper.control.store import history
 from fleetkeeper.simulator.cloud import OUTSIDER
 from fleetkeeper.simulator.cloud.errors import ArmError
-from tests.compute.test_machines import configure, start
+from tests.compute.test_machines import configure, start, why
 from tests.sources.test_github_reruns import Story
 from tests.support.played import SETTINGS
 from tests.support.world import simulated
@@ -65,8 +65,8 @@ async def test_a_pool_that_must_have_spot_is_told_what_to_do_where_there_is_none
     world.cloud.standalone.offers_spot = False
     await start(world, nodes=1, section={"spot": "only"})
     await world.run_for(20)
-    [why] = (await world.status()).pools["p"].why
-    assert "spot: never" in why.help
+    [trouble] = (await world.status()).pools["p"].why
+    assert "spot: never" in trouble.help
 
 
 @simulated
@@ -78,7 +78,7 @@ async def test_a_ceiling_that_connect_wrote_names_the_command_that_refits_it(wor
     await world.configure(ci=runner_pool(SIZES[0], max_nodes=1, demand={"owner": "octo", "app": app}))
     world.cis["ci"].submit(2, 60)
     await world.run_for(40)
-    commands = [why.command for why in (await world.status()).pools["ci"].why]
+    commands = [each.command for each in (await world.status()).pools["ci"].why]
     assert commands == ["fleetkeeper github connect octo --fit-quotas"]
 
 
@@ -90,3 +90,16 @@ async def test_an_order_to_reimage_a_machine_promises_and_brings_a_new_vm(world)
     await world.run_for(30)
     assert "replaced by a new VM" in done.message
     assert len(machines.created) == 2
+
+
+@simulated
+async def test_vms_are_still_deleted_after_a_change_to_a_subnet_that_does_not_exist(world):
+    machines, _ = await start(world, nodes=2)
+    await world.run_for(150)
+    typo = machines.resource_group.network.subnet_id + "x"
+    await configure(world, nodes=3, section={"subnet": typo})
+    await world.run_for(40)
+    assert "no subnet called" in await why(world)
+    await removal.drain(world.app, "p")
+    await world.run_for(150)
+    assert (len(machines.created), machines.resource_group.contents()) == (2, [])

@@ -14,6 +14,7 @@ from fleetkeeper.core.sets import SetState
 
 _GOOD_FOR = 900.0
 """This is also how long a family whose quota was raised from nothing may go unused."""
+_NEEDS_A_PERSON = ("auth", "config")
 _WITHDRAWN_KEPT_FOR = 1800.0
 """A launch may still be open for a size that has left the list, and its VMs must be counted."""
 
@@ -25,20 +26,31 @@ async def current_selection(
     vms: Sequence[Vm],
 ) -> Selection:
     """Return the sizes to ask for, followed by those that are only still in use."""
-    now = deployment.now()
     last = state.spec.selection if state.spec else None
-    is_same_model = state.spec is not None and state.spec.profile_hash == model_hash(entry)
-    selection = last if is_same_model else None
-    if selection is None or await _is_outdated(deployment, selection, state):
-        try:
-            selection = replace(await deployment.select(entry.machines), chosen_at=now)
-        except Refused as refusal:
-            raise AzureError(Failure("config", "NoPlaceForMachines", str(refusal))) from None
-        except (AzureError, Deferred):
-            # An old choice is better than none.
-            if selection is None:
-                raise
-    return replace(selection, choices=_with_withdrawn(selection, last, vms, now))
+    try:
+        selection = await _kept_or_new(deployment, entry, state)
+    except AzureError as error:
+        if not vms or last is None or error.failure.kind not in _NEEDS_A_PERSON:
+            raise
+        # A set that cannot be read gets no deletes either, so its VMs would go on being paid for.
+        selection = Selection(region=last.region, problem=error.failure.message)
+    return replace(selection, choices=_with_withdrawn(selection, last, vms, deployment.now()))
+
+
+async def _kept_or_new(deployment: Deployment, entry: MachinesSet, state: SetState) -> Selection:
+    spec, now = state.spec, deployment.now()
+    kept = spec.selection if spec and spec.profile_hash == model_hash(entry) else None
+    if kept is not None and not await _is_outdated(deployment, kept, state):
+        return kept
+    try:
+        return replace(await deployment.select(entry.machines), chosen_at=now)
+    except Refused as refusal:
+        raise AzureError(Failure("config", "NoPlaceForMachines", str(refusal))) from None
+    except (AzureError, Deferred):
+        # An old choice is better than none.
+        if kept is None or kept.problem:
+            raise
+        return kept
 
 
 async def _is_outdated(deployment: Deployment, selection: Selection, state: SetState) -> bool:

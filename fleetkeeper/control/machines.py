@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ from fleetkeeper.control.store.quotas import load_quotas
 from fleetkeeper.control.store.sizes import skus_of
 from fleetkeeper.core.cloud import Selection, Sku, Usage, price_key
 from fleetkeeper.core.quota import key_of, place_key, unit_of
-from fleetkeeper.core.size_choice import NoSizeFits, choose, headroom
+from fleetkeeper.core.size_choice import RANKING_CURRENCY, NoSizeFits, any_fits, choose, headroom
 from fleetkeeper.formats.machines import MachineOffering, MachinesReport, QuotaToRaise
 
 _CHECK_TIMEOUT = 25.0
@@ -40,11 +41,11 @@ class _Market(NamedTuple):
 async def select(app: App, machines: Machines) -> Selection:
     """Choose the sizes for a pool. This raises `AzureError` or `Deferred`, and never waits for prices."""
     market = await _read_market(app, machines)
-    return _selection(machines, market, await stored_prices(app, market.region, await _currency(app)))
+    return _selection(machines, market, await stored_prices(app, market.region, RANKING_CURRENCY))
 
 
 async def has_prices(app: App, region: str) -> bool:
-    return bool(await stored_prices(app, region, await _currency(app)))
+    return bool(await stored_prices(app, region, RANKING_CURRENCY))
 
 
 async def describe(app: App, machines: Machines) -> MachinesReport:
@@ -56,13 +57,11 @@ async def describe(app: App, machines: Machines) -> MachinesReport:
         raise Refused(
             f"Azure did not say which VMs this subscription can have ({error}). Try again."
         ) from None
-    currency = await _currency(app)
-    prices = await stored_prices(app, market.region, currency)
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_PRICES_TIMEOUT):
-            prices = prices or await fetch_prices(app, market.region, currency)
-
-    selection = _selection(machines, market, prices)
+    currency = (await app.fleet.read(max_age=30)).config.currency or "USD"
+    lists = {
+        each: await _prices_now(app, market.region, each) for each in sorted({RANKING_CURRENCY, currency})
+    }
+    selection, prices = _selection(machines, market, lists[RANKING_CURRENCY]), lists[currency]
     skus = {sku.size.name: sku for sku in market.skus}
     kinds = [(choice, skus[choice.size]) for choice in selection.choices]
     at_once, spot_at_once, tightest = headroom(kinds, market.usages, market.takes_addresses)
@@ -124,7 +123,7 @@ async def _read_market(app: App, machines: Machines) -> _Market:
     settings.own_url(app.settings)  # This refuses if a new VM could not be told where to call.
     subscription, subnet = subscription_of(group_id), await app.compute.subnet(subnet_id)
     takes_addresses = subnet.gives_addresses(machines.public_ip)
-    skus = await skus_of(app, subscription, subnet.region)
+    skus = await skus_of(app, subscription, subnet.region, suffice=partial(any_fits, machines))
     return _Market(
         subnet.region, takes_addresses, skus, await _usages(app, subscription, subnet.region, takes_addresses)
     )
@@ -142,5 +141,10 @@ async def _usages(app: App, subscription: str, region: str, with_addresses: bool
     return list(usages.values())
 
 
-async def _currency(app: App) -> str:
-    return (await app.fleet.read(max_age=30)).config.currency or "USD"
+async def _prices_now(app: App, region: str, currency: str) -> dict[str, float]:
+    """Return the stored prices, and if there are none wait a little for a first list."""
+    prices = await stored_prices(app, region, currency)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PRICES_TIMEOUT):
+            return prices or await fetch_prices(app, region, currency)
+    return {}

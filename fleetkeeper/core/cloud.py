@@ -52,6 +52,8 @@ class Leftovers(Struct, frozen=True, omit_defaults=True):
     count: int = 0
     deletable: int = 0
     counted_at: float = 0
+    refusal: "Failure | None" = None
+    """Why Azure would not list some kind of part, which is then missing from the count."""
 
 
 class ScaleSet(Struct, frozen=True, omit_defaults=True, kw_only=True):

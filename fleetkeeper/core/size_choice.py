@@ -21,8 +21,11 @@ _FEWEST_REGULAR, _MOST_REGULAR = 4, 10
 _DISK_PER_GB_HOUR = 0.00022
 """About what a premium disk costs, in dollars. It only ranks sizes, and enters no sum that is shown."""
 
+RANKING_CURRENCY = "USD"
+"""Sizes are ranked in dollars whatever the user's currency, because the disk's price is added to theirs."""
+
 Prices = Mapping[str, float]
-"""What a VM costs in an hour, by `price_key`."""
+"""What a VM costs in an hour in `RANKING_CURRENCY`, by `price_key`."""
 Limits = Mapping[str, int]
 """The quotas that are known, by `key_of` their names."""
 
@@ -43,6 +46,13 @@ def choose(machines: Machines, skus: Sequence[Sku], limits: Limits, prices: Pric
         last_resort = next(spot for spot in reversed(ranked) if ranked[spot])
         with_quota[last_resort] = ranked[last_resort][:1]
     return [_choice(machines, sku, spot) for spot, each in with_quota.items() for sku in each]
+
+
+def any_fits(machines: Machines, skus: Sequence[Sku]) -> bool:
+    try:
+        return bool(_fitting(machines, skus))
+    except NoSizeFits:
+        return False
 
 
 def _fitting(machines: Machines, skus: Sequence[Sku]) -> list[Sku]:

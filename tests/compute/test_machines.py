@@ -185,6 +185,23 @@ async def test_an_evicted_vm_that_azure_leaves_deallocated_is_deleted_though_it_
 
 
 @simulated
+async def test_a_sweep_that_finds_its_leftovers_gone_is_not_planned_again(world):
+    machines, _ = await start(world, nodes=1, switches=MachineSwitches(eviction_leaves="parts"))
+    await world.run_for(200)
+    await configure(world, nodes=0, mode="observe")
+    world.cloud.evict(machines.vms[0], notice=False)
+    await world.run_for(300)
+    looks = len(world.cloud.calls_of("list_parts"))
+    await world.wait_for(lambda: len(world.cloud.calls_of("list_parts")) > looks, by=700)
+    for part in machines.leftovers:
+        world.cloud.standalone.parts.delete(part, "outsider")
+        await world.run_for(11)
+    await configure(world, nodes=0)
+    await world.run_for(60)
+    assert sum(decision.action == "dropped" for decision in world.journal.decisions) <= 1
+
+
+@simulated
 async def test_observe_mode_sweeps_nothing(world):
     machines, _ = await start(world, nodes=1, switches=MachineSwitches(eviction_leaves="parts"))
     await world.run_for(200)

@@ -11,7 +11,7 @@ from fleetkeeper.compute.machines import power
 from fleetkeeper.compute.machines.deployment import Deployment
 from fleetkeeper.compute.machines.failures import with_addresses_as_a_quota
 from fleetkeeper.compute.machines.ledger import SWEEP_EVERY, MachinesLedger, may_have_leftovers
-from fleetkeeper.compute.machines.leftovers import Leftover, find_leftovers
+from fleetkeeper.compute.machines.leftovers import Leftover, Search, find_leftovers
 from fleetkeeper.compute.machines.names import Owner, model_fields, model_hash
 from fleetkeeper.compute.machines.reader import GroupListing, list_group, with_power
 from fleetkeeper.compute.machines.selection import current_selection
@@ -98,17 +98,19 @@ class MachinesGroup:
         """Count the leftovers if that is due. A failure here never keeps the pool from getting VMs."""
         now = self._deployment.now()
         last_count = state.spec.leftovers if state.spec else Leftovers()
-        has_just_swept = any(write.kind == "trim" for write in state.log)
+        # An old count would have a sweep that finds nothing planned again and again.
+        is_due_for_a_sweep = last_count.deletable > 0
         interval = _SWEEP_IF_IN_DOUBT_AFTER if may_have_leftovers(state) else _SWEEP_ANYWAY_EVERY
-        if not has_just_swept and now - last_count.counted_at < interval:
+        if not is_due_for_a_sweep and now - last_count.counted_at < interval:
             return last_count
         try:
-            found = await self._leftovers(listed)
+            found, refusal = await self._search(listed)
         except (AzureError, Deferred):
             return last_count
-        return Leftovers(count=len(found), deletable=sum(each.can_go_now for each in found), counted_at=now)
+        deletable = sum(each.can_go_now for each in found)
+        return Leftovers(count=len(found), deletable=deletable, counted_at=now, refusal=refusal)
 
-    async def _leftovers(self, listed: Sequence[Vm]) -> list[Leftover]:
+    async def _search(self, listed: Sequence[Vm]) -> Search:
         names = {vm.name for vm in listed}
         return await find_leftovers(self._arm, self._ref, self._owner, names, self._deployment.now())
 
@@ -122,7 +124,7 @@ class MachinesGroup:
             # If the section has changed since the last listing, the launch's size may not fit it any more.
             is_current = write.notes["model"] == model_hash(self._entry)
             return replace(write, sent_count=write.count) if is_current else None
-        self._to_sweep = await self._leftovers(await self._list())
+        self._to_sweep = (await self._search(await self._list())).found
         return write if any(each.can_go_now for each in self._to_sweep) else None
 
     def may_resend(self, launch: Launch) -> bool:

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from fleetkeeper.compute.arm.classify import classify
+from fleetkeeper.compute.machines import stock
 from fleetkeeper.compute.machines.failures import also_affected, with_addresses_as_a_quota
 from fleetkeeper.compute.machines.leftovers import SETTLED_AFTER
 from fleetkeeper.compute.machines.names import launch_id_of
@@ -26,9 +27,6 @@ SWEEP_EVERY = 60.0
 """The seconds between two looks for leftovers, while there may be any."""
 _WATCHED_FOR = SETTLED_AFTER + 2 * SWEEP_EVERY
 """How long after a VM has gone, or a create has failed, leftovers are looked for."""
-_AVOIDED_FOR = 1800.0
-"""A size that was out of stock is asked after the others for this long, so that work seldom waits on it."""
-_OUT_OF_STOCK = ("capacity", "sku_unavailable")
 _MOST_VMS = 25_000
 """Azure's limit on the VMs of one subscription in one region."""
 _EVERY_KIND = frozenset[Kind](get_args(Kind))
@@ -40,13 +38,12 @@ class MachinesLedger:
 
     def offerings(self, state: SetState) -> Sequence[Offering]:
         selection = _selection(state)
-        if not selection.choices:
-            return [Offering("", [Size()], spot=False, hourly_price=None)]
 
         def preference(choice: Choice) -> tuple[bool, ...]:
-            return choice.withdrawn_at is not None, not choice.spot, _was_out_of_stock(state, choice)
+            return choice.withdrawn_at is not None, not choice.spot, stock.was_out_of_stock(state, choice)
 
-        return [
+        spot_is_scarce = stock.spot_is_scarce(state, selection.choices)
+        offerings = [
             Offering(
                 name=choice.name,
                 sizes=[state.sizes.get(choice.size.lower()) or Size(choice.size)],
@@ -54,9 +51,14 @@ class MachinesLedger:
                 hourly_price=state.list_price(choice.size, choice.spot),
                 takes_address=selection.takes_addresses,
                 is_withdrawn=choice.withdrawn_at is not None,
+                is_scarce=choice.spot and spot_is_scarce,
             )
             for choice in sorted(selection.choices, key=preference)
         ]
+        if all(each.is_withdrawn for each in offerings):
+            # The planner says why a set cannot launch only when it has an offering to ask for.
+            return [Offering("", [Size()], spot=False, hourly_price=None), *offerings]
+        return offerings
 
     def estimate(self, books: Books, pool: Pool, now: float) -> Estimate:
         pending, unlisted, open_launches = Counter[str](), Counter[str](), {}
@@ -123,7 +125,7 @@ class MachinesLedger:
         )
         if has_lost_a_vm or may_have_failed:
             notes["watched_until"] = now + _WATCHED_FOR
-        return notes
+        return stock.note_grants(notes, after.nodes)
 
     def reads_show(self, write: Intent, state: SetState) -> bool:
         """A VM exists from the moment that its create is answered, however long the operation then runs."""
@@ -152,7 +154,7 @@ class MachinesLedger:
 
 
 def may_have_leftovers(state: SetState) -> bool:
-    if state.spec and state.spec.leftovers.count:
+    if state.spec and (state.spec.leftovers.count or state.spec.leftovers.refusal):
         return True
     return (state.listed_at or 0) < float(state.notes.get("watched_until", 0))
 
@@ -165,13 +167,6 @@ def _selection(state: SetState) -> Selection:
     return (state.spec.selection if state.spec else None) or Selection(region="")
 
 
-def _was_out_of_stock(state: SetState, choice: Choice) -> bool:
-    backoff = state.backoffs.get(scope_of("grow", choice.name))
-    if backoff is None or backoff.failure.kind not in _OUT_OF_STOCK:
-        return False
-    return (state.listed_at or 0) - backoff.at < _AVOIDED_FOR
-
-
 @cache
 def _traits(problem: str) -> Traits:
     return Traits(
@@ -180,6 +175,7 @@ def _traits(problem: str) -> Traits:
         overlaps=dict.fromkeys(_EVERY_KIND, _EVERY_KIND),
         writes_are_independent=True,
         most_vms=_MOST_VMS,
+        model_limit=None,
         # The gate paces the creates, since Azure limits them for the whole subscription.
         write_burst=1500,
         write_refill=0.12,

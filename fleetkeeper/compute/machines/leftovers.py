@@ -14,6 +14,8 @@ from fleetkeeper.compute.scale_set.bodies import Listing, Wire
 from fleetkeeper.compute.scale_set.urls import DISKS_API_VERSION, NETWORK_API_VERSION, arm_url
 from fleetkeeper.config.set_ids import SetRef
 from fleetkeeper.control.concurrency import together
+from fleetkeeper.control.ports import AzureError
+from fleetkeeper.core.cloud import Failure
 
 SETTLED_AFTER = 180.0
 """A new VM may have its card before any listing shows the VM. Azure also reserves a card for this long."""
@@ -52,28 +54,50 @@ class Leftover(NamedTuple):
     """The part is free and old enough."""
 
 
+class Search(NamedTuple):
+    found: list[Leftover]
+    refusal: Failure | None
+    """Why Azure would not list some kind of part."""
+
+
 async def list_parts(arm: Arm, ref: SetRef) -> list[Part]:
     """Return every card, address and disk of the resource group, whoever made it."""
-
-    async def of_kind(kind: str) -> list[Part]:
-        path, version = f"{ref.group_id}/providers/{kind}", _API_VERSIONS[kind]
-        parts = await arm.get_all(ref.subscription, "lookup", arm_url(path, version), _parse)
-        return [
-            Part(part.name, arm_url(f"{path}/{part.name}", version), part.tags or {}, _is_free(part))
-            for part in parts
-        ]
-
-    return [part for found in await together(map(of_kind, _API_VERSIONS)) for part in found]
+    of_each_kind = await together(_list_kind(arm, ref, kind) for kind in _API_VERSIONS)
+    return [part for parts in of_each_kind for part in parts]
 
 
 async def find_leftovers(
     arm: Arm, ref: SetRef, owner: Owner, vm_names: Collection[str], now: float
-) -> list[Leftover]:
-    """Return the owner's parts that belong to none of these VMs."""
-    return [
+) -> Search:
+    """Find the owner's parts that belong to none of these VMs. A kind that is refused hides no other."""
+    refusals = []
+
+    async def list_if_allowed(kind: str) -> list[Part]:
+        try:
+            return await _list_kind(arm, ref, kind)
+        except AzureError as error:
+            if error.failure.status == 404:
+                return []
+            if error.failure.kind not in ("auth", "config"):
+                raise
+            refusals.append(error.failure)
+            return []
+
+    found = [
         Leftover(part.url, part.is_free and _has_settled(part.tags, now))
-        for part in await list_parts(arm, ref)
+        for parts in await together(map(list_if_allowed, _API_VERSIONS))
+        for part in parts
         if owner.owns(part.tags) and part.tags[VM_TAG] not in vm_names
+    ]
+    return Search(found, refusals[0] if refusals else None)
+
+
+async def _list_kind(arm: Arm, ref: SetRef, kind: str) -> list[Part]:
+    path, version = f"{ref.group_id}/providers/{kind}", _API_VERSIONS[kind]
+    parts = await arm.get_all(ref.subscription, "lookup", arm_url(path, version), _parse)
+    return [
+        Part(part.name, arm_url(f"{path}/{part.name}", version), part.tags or {}, _is_free(part))
+        for part in parts
     ]
 
 

@@ -1,7 +1,7 @@
 """VM sizes from the SKU API. That API's reply is large and slow, so each region's sizes are stored."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
@@ -65,12 +65,19 @@ class SkuList(Struct, frozen=True):
     skus: list[Sku]
 
 
-async def skus_of(app: App, subscription: str, region: str) -> list[Sku]:
-    """Return the region's sizes. This raises `AzureError` or `Deferred` only if none are stored."""
+async def skus_of(
+    app: App, subscription: str, region: str, suffice: Callable[[list[Sku]], bool]
+) -> list[Sku]:
+    """Return the region's sizes. This raises `AzureError` or `Deferred` only if none are stored.
+
+    Stored sizes that do not `suffice` are read again sooner, because Azure may have granted more since.
+    """
     address = (storage.FLEET, "skus", place_key(subscription, region))
     stored = await storage.recall(app.tables, *address, SkuList)
-    if stored and app.now() - stored.read_at < _SKUS_GOOD_FOR:
-        return stored.skus
+    if stored:
+        good_for = _SKUS_GOOD_FOR if suffice(stored.skus) else _MISS_KEPT
+        if app.now() - stored.read_at < good_for:
+            return stored.skus
     try:
         skus = await app.compute.skus(subscription, region)
     except (AzureError, Deferred):

@@ -1,0 +1,93 @@
+"""Machines when spot is scarce, when the sizes on offer change, and when leftovers cannot be listed."""
+
+import json
+
+import pytest
+
+from fleetkeeper.config.machines import Machines
+from fleetkeeper.config.parse import parse_config
+from fleetkeeper.control import machines as use_cases
+from fleetkeeper.control.operator.models import models
+from fleetkeeper.simulator.cloud import Timings
+from fleetkeeper.simulator.cloud.errors import ArmError
+from fleetkeeper.simulator.cloud.standalone import MachineSwitches
+from tests.compute.test_machines import configure, start
+from tests.support.world import simulated
+
+
+@pytest.mark.parametrize("strategy", ["ordered", "balanced"])
+@pytest.mark.parametrize("timings", [Timings(allocation_failure=40)])
+@simulated
+async def test_work_waits_for_only_three_spot_sizes_that_are_slow_to_fail(world, timings, strategy):
+    machines, ci = await start(world, max_jobs=1, strategy=strategy)
+    await world.run_for(30)
+    for size in world.cloud.sizes.values():
+        world.cloud.stock_out(size=size.name, spot=True)
+    ci.submit(1, 10)
+    await world.wait_for(lambda: any(not vm.spot for vm in machines.created), by=200)
+    assert [vm.spot for vm in machines.created] == [True, True, True, False]
+
+    await world.wait_for(lambda: len(ci.done) == 1, by=400)
+    world.cloud.restock()
+    await world.run_for(700)
+    ci.submit(1, 10)
+    await world.run_for(20)
+    assert machines.created[-1].spot
+
+
+@simulated
+async def test_a_size_that_azure_has_just_granted_is_found_within_the_quarter_hour(world):
+    world.add_machines("p")
+    size = world.cloud.sizes.pop("Standard_D4as_v5")
+    section = Machines(sizes=(size.name,))
+    assert (await use_cases.describe(world.app, section)).problem
+    world.cloud.sizes[size.name] = size
+    await world.run_for(901)
+    assert (await use_cases.describe(world.app, section)).problem is None
+
+
+@simulated
+async def test_the_currency_does_not_change_which_sizes_are_chosen(world, monkeypatch):
+    world.add_machines("p")
+    in_dollars = await use_cases.describe(world.app, Machines(cpus=4))
+    of_region = world.app.prices.of_region
+
+    async def in_yen(region, currency):
+        return {key: price * 150 for key, price in (await of_region(region, "USD")).items()}
+
+    monkeypatch.setattr(world.app.prices, "of_region", in_yen)
+    await world.configure(parse_config(json.dumps({"currency": "JPY", "pools": {}})))
+    report = await use_cases.describe(world.app, Machines(cpus=4))
+    assert [each.size for each in report.offerings] == [each.size for each in in_dollars.offerings]
+    assert report.offerings[0].hourly_price == pytest.approx(150 * in_dollars.offerings[0].hourly_price)
+
+
+@simulated
+async def test_parts_that_cannot_be_listed_are_named_and_keep_no_others_from_being_swept(world):
+    world.cloud.deny("*/disks/read")
+    machines, _ = await start(world, nodes=1, switches=MachineSwitches(eviction_leaves="parts"))
+    await world.run_for(200)
+    world.cloud.evict(machines.running[0], notice=False)
+    await configure(world, nodes=0)
+    await world.run_for(400)
+    assert {each.partition("/")[0] for each in machines.resource_group.contents()} <= {"disks"}
+
+
+@simulated
+async def test_lists_of_parts_that_are_not_served_are_no_trouble(world):
+    world.cloud.refuse(ArmError(404, "NotFound", "No such route."), ["list_parts", "network_usages"])
+    machines, _ = await start(world, nodes=1)
+    await world.run_for(150)
+    assert (len(machines.running), (await world.status()).pools["p"].why) == (1, ())
+    assert len(world.cloud.calls_of("list_parts")) <= 3
+
+
+@simulated
+async def test_machines_have_no_limit_on_their_models(world):
+    await start(world, nodes=0, busy="always")
+    for count in range(1, 10):
+        await configure(world, nodes=count, busy="always", section={"setup": f"echo {count}"})
+        await world.run_for(20)
+    shown = await models(world.app, "p", "machines")
+    assert (shown.in_use.at_least, shown.limit) == (9, None)
+    assert [why.code for why in (await world.status()).pools["p"].why] == ["busy_always"]

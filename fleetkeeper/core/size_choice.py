@@ -139,13 +139,14 @@ def _within_quota(ranked: Sequence[Sku], spot: bool, limits: Limits) -> list[Sku
     if spot:
         return [sku for sku in ranked if sku.size.cpus <= limits.get(key_of(SPOT), math.inf)][:_MOST_SPOT]
     chosen: list[Sku] = []
-    covered: dict[str, int] = {}
+    quota_by_family: dict[str, int] = {}
     for sku in ranked:
         family = key_of(sku.size.family)
         if sku.size.cpus <= limits.get(family, math.inf):
             chosen.append(sku)
-            covered[family] = limits.get(family, 0)
-        fills_the_region = sum(covered.values()) >= limits.get(REGIONAL, math.inf)
+            quota_by_family[family] = limits.get(family, 0)
+        # Once these families' quotas add up to the region's, a further family brings only more stock.
+        fills_the_region = sum(quota_by_family.values()) >= limits.get(REGIONAL, math.inf)
         if len(chosen) >= (_FEWEST_REGULAR if fills_the_region else _MOST_REGULAR):
             break
     return chosen
@@ -176,6 +177,7 @@ def headroom(kinds: Sequence[tuple[Choice, Sku]], usages: Sequence[Usage], takes
     regular = [sku.size for choice, sku in kinds if not choice.spot]
 
     def room(name: str, each: int) -> float:
+        """Return how many more VMs the quota allows, if each takes so much of it."""
         usage = quotas.get(key_of(name))
         return math.inf if usage is None else max(0, usage.limit - usage.used) // each
 
@@ -183,7 +185,10 @@ def headroom(kinds: Sequence[tuple[Choice, Sku]], usages: Sequence[Usage], takes
     total, tightest = spot, SPOT
     if regular:
         in_region = room(REGIONAL, min(size.cpus for size in regular))
-        in_families = sum({size.family: room(size.family, size.cpus) for size in reversed(regular)}.values())
+        cpus_by_family: dict[str, int] = {}
+        for size in regular:
+            cpus_by_family.setdefault(size.family, size.cpus)
+        in_families = sum(room(family, cpus) for family, cpus in cpus_by_family.items())
         total += min(in_region, in_families)
         tightest = REGIONAL if in_region <= in_families else regular[0].family
     if takes_addresses and room(ADDRESSES, 1) < total:

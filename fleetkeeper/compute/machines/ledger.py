@@ -40,6 +40,7 @@ class MachinesLedger:
         selection = _selection(state)
 
         def preference(choice: Choice) -> tuple[bool, ...]:
+            """Order the choices. The sort is stable, so among equals the cheapest stays first."""
             return choice.withdrawn_at is not None, not choice.spot, stock.was_out_of_stock(state, choice)
 
         spot_is_scarce = stock.spot_is_scarce(state, selection.choices)
@@ -92,9 +93,9 @@ class MachinesLedger:
 
     def notes_for(self, write: Launch | Trim, books: Books) -> Notes:
         """A launch carries all that its request needs, so that sending it takes no read."""
-        selection = _selection(books.state)
         if not isinstance(write, Launch):
             return {}
+        selection = _selection(books.state)
         choice = next(
             (each for each in selection.choices if each.name == write.offering), selection.choices[0]
         )

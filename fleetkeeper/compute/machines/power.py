@@ -43,12 +43,17 @@ def presumed(vm: Vm, node: Node | None, read: Sequence[Vm]) -> Vm:
     """Fill in the state of a VM that was not read. `read` are the VMs that were."""
     is_heard = node is not None and node.report is not None and not node.lost
     if _has_newly_failed(vm, node):
-        alike = (other for other in read if other.offering == vm.offering and other.provisioning == "failed")
-        # VMs of one kind fail together for one cause. With no such example, a later listing reads this one.
-        example = next(alike, None)
-        if example is None:
-            return replace(vm, provisioning="creating", power="running" if is_heard else "unknown")
-        return replace(vm, failure_code=example.failure_code, power="running" if is_heard else example.power)
+        failed = _failed_like_the_others(vm, read)
+        return replace(failed, power="running") if is_heard else failed
     if node is not None and node.vm.provisioning != "creating":
         return replace(vm, power=node.vm.power, failure_code=node.vm.failure_code)
     return replace(vm, power="running" if is_heard or vm.provisioning == "succeeded" else "unknown")
+
+
+def _failed_like_the_others(vm: Vm, read: Sequence[Vm]) -> Vm:
+    """VMs of one kind fail together for one cause, so one that was read stands for the rest."""
+    for other in read:
+        if other.offering == vm.offering and other.provisioning == "failed":
+            return replace(vm, failure_code=other.failure_code, power=other.power)
+    # The failure is kept back until a later listing has read its cause.
+    return replace(vm, provisioning="creating", power="unknown")

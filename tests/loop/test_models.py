@@ -149,7 +149,7 @@ async def test_a_protected_vm_is_left_alone_and_named(world):
     world.cloud.protect(scale_set.vms[0])
     story = await Story(world, scale_set, demand="target").begin(2, settle=900)
     assert scale_set.stale == scale_set.vms[:1]
-    assert "1 is protected" in (await story.why())["rollout"].text
+    assert "instance protection" in (await story.why())["rollout"].text
 
 
 @pytest.mark.parametrize("switches", [Switches(), Switches(profile_time="fixed")])
@@ -246,7 +246,10 @@ async def test_a_named_change_is_not_taken_for_a_hidden_one_of_minutes_before(wo
     await story.at(300)
     world.cloud.change_model(scale_set)
     await story.at(400)
-    assert [decision.reason[:7] for decision in story.decisions("model")] == ["Model 2", "Model 3"]
+    assert [re.search(r"model \d", each.reason)[0] for each in story.decisions("model")] == [
+        "model 2",
+        "model 3",
+    ]
     assert "imageReference" in story.decisions("model")[-1].reason
 
 
@@ -284,7 +287,7 @@ async def test_status_says_when_work_waits_for_closed_nodes_to_be_refreshed(worl
     await story.at(120)
     story.ci.submit(2)
     await story.at(130)
-    assert (await story.status()).reason.endswith("1 idle node waits to be refreshed first.")
+    assert (await story.status()).reason.endswith("1 idle node must be reimaged first.")
 
 
 @simulated(switches=Switches(upgrade_replaces_disk=False))

@@ -24,7 +24,7 @@ def demo(
         bool, typer.Option("--open", help="Open the dashboard, and keep the fleet running until Ctrl-C.")
     ] = False,
 ) -> None:
-    """Watch Fleetkeeper manage a simulated fleet. Needs no Azure account, and takes about a minute."""
+    """Watch Fleetkeeper manage a simulated fleet. Needs no Azure account, and takes about two minutes."""
     if not run_until_signalled(_demo(keep_open)) and not keep_open:
         raise Failed("The demo was stopped before its end.")
 

@@ -30,7 +30,7 @@ def replay(
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Retry every message.")] = False,
     queue: Annotated[
-        str | None, typer.Option(help="Retry only the messages of this queue: events, reconcile or actions.")
+        str | None, typer.Option(help="Retry only this queue: events, evictions, reconcile or actions.")
     ] = None,
     reason: Reason = None,
     as_json: AsJson = False,

@@ -9,7 +9,10 @@ from fleetkeeper.common.wording import counted, listed, money
 from fleetkeeper.core.condition import worst_first
 from fleetkeeper.core.status import FleetTotals, PoolStatus, Severity, Verdict
 
-_NO_POOLS = "No pool is configured yet. Write one with `fleetkeeper init`, then `fleetkeeper config apply`."
+_NO_POOLS = (
+    "No pool is configured yet. For GitHub runners, run `fleetkeeper github connect OWNER`. "
+    "For anything else, write a pool and run `fleetkeeper config apply`."
+)
 _UNMANAGED = {"paused": "paused", "observing": "only observed", "starting": "still starting"}
 """What the verdict says of pools that are sound but not being managed, by their condition's code."""
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from msgspec.structs import astuple
 
@@ -250,7 +252,7 @@ async def test_a_named_change_is_not_taken_for_a_hidden_one_of_minutes_before(wo
         "model 2",
         "model 3",
     ]
-    assert "imageReference" in story.decisions("model")[-1].reason
+    assert "image 1.0.1 -> 1.0.3" in story.decisions("model")[-1].reason
 
 
 @simulated(switches=Switches(concurrent_writes="queue", upgrade_replaces_disk=False))

@@ -23,3 +23,19 @@ async def test_detaching_every_pool_lets_work_on_machines_end_and_then_leaves_no
     await world.run_for(900)
     assert (await removal.readiness(world.app, None)).ready
     assert (len(machines.vms), len(scale_set.vms)) == (0, 1)
+
+
+@simulated
+async def test_machines_that_cannot_say_whether_they_work_hold_an_uninstall_up(world):
+    machines = world.add_machines("own")
+    await world.configure(own=pool(demand=1, machines={}, busy="always"))
+    await world.run_for(200)
+    await removal.detach(world.app, None)
+    await world.run_for(100)
+    [obstacle] = (await removal.readiness(world.app, None)).obstacles
+    assert "az vm delete" in obstacle
+    assert machines.vms[0].name in obstacle
+
+    world.cloud.delete(machines.vms)
+    await world.run_for(200)
+    assert (await removal.readiness(world.app, None)).ready

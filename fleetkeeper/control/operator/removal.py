@@ -7,6 +7,7 @@ they have.
 from msgspec.structs import replace
 
 from fleetkeeper.common.errors import StateConflict
+from fleetkeeper.common.wording import counted
 from fleetkeeper.config import Pool, SetConfig
 from fleetkeeper.control.app import App
 from fleetkeeper.control.concurrency import together
@@ -17,6 +18,7 @@ from fleetkeeper.control.operator.overrides import change_overrides, pause_note
 from fleetkeeper.control.operator.record import record_and_wake
 from fleetkeeper.control.operator.safeguards import obstacles_to_removal
 from fleetkeeper.control.store.fleet import Fleet, Override, PauseNote
+from fleetkeeper.control.store.nodes import list_nodes
 from fleetkeeper.formats.views import Done, Removal
 
 
@@ -95,10 +97,22 @@ async def readiness(app: App, pool: str | None, scale_set: str | None = None) ->
         entry = _find_set(name, configured, scale_set)
         scale_sets = configured.scale_sets if entry is None else [entry]
         found = await obstacles_to_removal(app, fleet, name, scale_sets, whole_pool=entry is None)
+        if pool is None and not found:
+            found = await _machines_in_the_way(app, name, configured)
         return [f"{name}: {obstacle}" for obstacle in found]
 
     obstacles = [obstacle for of_pool in await together(map(obstacles_of, names)) for obstacle in of_pool]
     return Removal(ready=not obstacles, obstacles=obstacles)
+
+
+async def _machines_in_the_way(app: App, name: str, pool: Pool) -> list[str]:
+    """A detached scale set outlives an uninstall. Machines do not, so none that may be working may be left."""
+    running = [node for node in await list_nodes(app, name) if node.should_be_up] if pool.machines else []
+    if not running:
+        return []
+    command = pool.scale_sets[0].ref.delete_command(running[0].vm.instance_id)
+    vms = counted(len(running), "VM[s] may be working, and would be deleted with the deployment")
+    return [f"{vms} (delete each once its work has ended, as with `{command}`)"]
 
 
 async def _detach_pools(app: App, names: list[str], subject: str, by: Author) -> Done:

@@ -9,8 +9,9 @@ from tests.support.shared import ROOT
 
 
 def example(kind):
+    """The last configuration on the scheduler's page, which is the one that a user writes by hand."""
     page = "github-reference" if kind == "github" else kind
-    return re.search(r"```yaml\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)[1]
+    return re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.DOTALL)[-1]
 
 
 @pytest.mark.parametrize("kind", ["nomad", "jenkins", "github", "kubernetes", "azure-pipelines"])

@@ -1,4 +1,12 @@
-"""What a fleet must come to once the faults have stopped, judged from the cloud's side."""
+"""What a fleet must come to once the faults have stopped, judged from the cloud's side.
+
+Some fleets cannot settle within the hour, through no fault in safety:
+
+- At its model limit Azure refuses to delete a stopped VM, and `busy: always` forbids freeing a model.
+- A forecast's spares are parked so late that they are still within `park_for` when the hour ends.
+- Under a short `max_age`, some node is always being replaced.
+- An operator orders a reimage in an `external` pool whose Flexible set refuses reimages.
+"""
 
 from collections.abc import Iterator
 

@@ -96,7 +96,8 @@ def _cost_of(row: Figures) -> dict[str, float]:
 
 
 def _cells(figures: Figures, costs: Mapping[str, float]) -> list[str | None]:
-    estimated, partial = "~" if figures.estimated_hours else "", ">" if figures.unpriced_hours else ""
+    estimated = "~" if _is_worth_saying(figures.estimated_hours) else ""
+    partial = ">" if _is_worth_saying(figures.unpriced_hours) else ""
     amounts = " + ".join(money(amount, currency) for currency, amount in costs.items())
     return [
         f"{estimated}{figures.vm_hours:,.1f}",
@@ -109,13 +110,18 @@ def _cells(figures: Figures, costs: Mapping[str, float]) -> list[str | None]:
     ]
 
 
+def _is_worth_saying(hours: float) -> bool:
+    """A new pool has no price for its first minute, which would read as 0.0 hours."""
+    return round(hours, 1) > 0
+
+
 def _caveats(total: Figures) -> Iterator[str]:
-    if total.estimated_hours:
+    if _is_worth_saying(total.estimated_hours):
         yield (
             f"~ {total.estimated_hours:,.1f} VM-hours are estimated: Fleetkeeper was down, "
             "or could not list a scale set."
         )
-    if total.unpriced_hours:
+    if _is_worth_saying(total.unpriced_hours):
         yield (
             f"> The cost leaves out {total.unpriced_hours:,.1f} hours that had no price. "
             "Where Azure lists none, set the scale set's hourly_price and parked_hourly_price."

@@ -80,6 +80,12 @@ async def test_typed_prices_are_summed_with_others_only_once_their_currency_is_n
     assert (await terminal.json(terminal.cost))["costs"] == {"USD": 85}
 
 
+async def test_no_caveat_is_about_zero_hours(team, terminal):
+    await add_day(team.app, "new", 2, replace(used(10), unpriced=60, estimated=60))
+    output = await terminal.out(f"{terminal.cost} new")
+    assert ("5.00 USD" in output, ">" in output, "~" in output) == (True, False, False)
+
+
 async def test_small_costs_are_not_rounded_to_nothing(team, terminal):
     await add_day(team.app, "tiny", 2, used(0.008))
     assert "0.004 USD" in await terminal.out(f"{terminal.cost} tiny")

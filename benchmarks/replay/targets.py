@@ -1,4 +1,9 @@
-"""What parking and the forecast gain over an idle timeout. No setting is chosen on a day that is scored."""
+"""What parking and the forecast gain over an idle timeout. No setting is chosen on a day that is scored.
+
+After its training part, each trace is cut in two. One grid of settings is played on the first half. The
+settings on the lower convex hull of cost and wait are then scored on the second half, and the curve is read
+between them. The rivals get Fleetkeeper's delays and a choice of idle timeouts.
+"""
 
 from functools import cache
 from itertools import product

@@ -106,7 +106,7 @@ async def readiness(app: App, pool: str | None, scale_set: str | None = None) ->
 
 
 async def _machines_in_the_way(app: App, name: str, pool: Pool) -> list[str]:
-    """A detached scale set outlives an uninstall. Machines do not, so none that may be working may be left."""
+    """A detached scale set outlives an uninstall. Machines do not, so none may still be working."""
     running = [node for node in await list_nodes(app, name) if node.should_be_up] if pool.machines else []
     if not running:
         return []

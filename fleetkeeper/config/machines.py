@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, field_validator
 
-from fleetkeeper.common.errors import Refused
+from fleetkeeper.common.errors import StateConflict
 from fleetkeeper.config.fields import Amount, Section, Whole
 from fleetkeeper.config.set_ids import GROUP_ID
 
@@ -109,7 +109,7 @@ class Machines(Section):
     def place(self, key: str = "machines") -> tuple[str, str]:
         """Return the ids of the resource group and the subnet, or refuse. `key` names the section."""
         if self.resource_group is None or self.subnet is None:
-            raise Refused(
+            raise StateConflict(
                 f"{key}: this deployment has no resource group and network for machines. Deploy it with "
                 "FLEETKEEPER_MACHINES set to true, or give the pool's own resource_group and subnet."
             )

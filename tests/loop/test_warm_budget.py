@@ -76,3 +76,17 @@ async def test_spares_stay_for_a_job_that_their_quota_could_never_hold(world):
     other.submit(1, seconds=60)
     await world.run_for(240)
     assert len(own.vms) == 3 and (await world.status()).pools["b"].short == 1
+
+
+@simulated
+async def test_spare_machines_give_up_the_last_addresses_to_another_pools_job(world):
+    small, large = world.add_machines("a"), world.add_machines("b")
+    world.cloud.standalone.limit_like_a_new_subscription(spot_cpus=3)
+    first, second = world.add_ci("a", small), world.add_ci("b", large)
+    settings = {"max_jobs": 1, "max_nodes": 3, "warm_budget": "1000%"}
+    await world.configure(a=pool(machines={"cpus": 2}, **settings), b=pool(machines={"cpus": 4}, **settings))
+    await _pulses(world, first, 7)
+    assert len(small.vms) == 3
+    [job] = second.submit(1, seconds=60)
+    await world.run_for(400)
+    assert job.wait < 240

@@ -18,6 +18,10 @@ from fleetkeeper.formats.views import MAX_HISTORY, History
 _NAMES_SHOWN = 3
 _USUAL_LIMIT = 50
 _ACTIONS_IN_WORDS = {
+    "close": "stop new work on",
+    "reopen": "allow new work on",
+    "queue_unknown": "cannot see the queue",
+    "queue_known": "sees the queue again",
     "model": "image changed",
     "upgrade": "update image",
     "trim": "clean up",
@@ -27,7 +31,7 @@ _ACTIONS_IN_WORDS = {
     "no_rerun": "not run again",
 }
 _STYLES = {
-    "grow": "green",
+    "queue_unknown": "yellow",
     "rerun": "green",
     "evicted": "yellow",
     "no_rerun": "yellow",

@@ -64,12 +64,12 @@ def _pool_row(name: str, pool: PoolStatus) -> tuple[object, ...]:
         condition(pool),
         styled("paused", "yellow") if pool.paused else pool.mode,
         pool.serves,
-        pool.wanted,
+        "?" if pool.queue_unknown else pool.wanted,
         pool.ready,
         pool.busy,
         pool.upcoming,
         styled(pool.short, "red" if pool.short else ""),
-        pool.waiting,
+        "?" if pool.queue_unknown else pool.waiting,
         None if pool.hourly_cost is None else money(pool.hourly_cost, pool.currency),
     )
 

@@ -81,9 +81,8 @@ def _render_pool(name: str, pool: PoolStatus, now: str) -> None:
 
 
 def _figures(pool: PoolStatus, now: str) -> str:
-    text = (
-        f"Nodes: {pool.wanted:,} wanted, {pool.ready:,} ready, {pool.busy:,} busy, {pool.upcoming:,} coming."
-    )
+    wanted = "" if pool.queue_unknown else f"{pool.wanted:,} wanted, "
+    text = f"Nodes: {wanted}{pool.ready:,} ready, {pool.busy:,} busy, {pool.upcoming:,} coming."
     if pool.waiting and pool.waiting_since:
         text += f" The oldest {pool.work_noun} has waited {span(seconds_between(pool.waiting_since, now))}."
     return text

@@ -19,12 +19,12 @@ from fleetkeeper.common.durations import (
 from fleetkeeper.common.errors import NotFound, Refused
 from fleetkeeper.control.app import App
 from fleetkeeper.control.ports import Write
-from fleetkeeper.control.status import SAMPLE_EVERY, SAMPLES_KEPT, as_configured, sample_of
+from fleetkeeper.control.status import SAMPLE_EVERY, SAMPLES_KEPT, Samples, as_configured, sample_of
 from fleetkeeper.control.store import rows, storage, timeline
 from fleetkeeper.control.store.fleet import Fleet
 from fleetkeeper.core.condition import OLD_AFTER, assessed
 from fleetkeeper.core.sets import PoolState
-from fleetkeeper.core.status import PoolStatus, Sample
+from fleetkeeper.core.status import PoolStatus
 
 _LONGEST_CHART = 86400.0
 _READ_BY_THE_PASS = 60.0
@@ -121,7 +121,7 @@ def span_of(app: App, fleet: Fleet, since: str | None, until: str | None) -> tup
 async def pools_at(app: App, names: Sequence[str], moment: float) -> dict[str, PoolStatus]:
     """Return these pools' statuses as they were shown at that moment, leaving out pools that had none."""
     # Times are shown in whole seconds, so a time that was copied must include all that its second holds.
-    end = int(moment) + 0.999
+    end = moment + 0.999 if moment == int(moment) else moment
     found = await asyncio.gather(*(_statuses_at(app, name, [end]) for name in names))
     pools = {name: assessed(each[end], moment, name) for name, each in zip(names, found, strict=True) if each}
     if names and not pools:
@@ -133,18 +133,22 @@ async def pools_at(app: App, names: Sequence[str], moment: float) -> dict[str, P
     return pools
 
 
-async def samples(app: App, name: str, start: float, end: float) -> list[Sample]:
+async def samples(app: App, name: str, start: float, end: float) -> Samples:
     """Return evenly spaced samples, oldest first. There are none for times when the pool went unchecked."""
     if end - start > _LONGEST_CHART + SAMPLE_EVERY:
         raise Refused(f"Samples cover at most {format_duration(_LONGEST_CHART)} at a time.")
     step = max(SAMPLE_EVERY, math.ceil((end - start) / (SAMPLES_KEPT - 1)))
     moments = [start + step * number for number in range(int((end - start) / step) + 1)]
     found = await _statuses_at(app, name, moments)
-    return [
-        sample_of(status, moment)
+    checked = [
+        (sample_of(status, moment), status)
         for moment, status in sorted(found.items())
         if status.updated_at and moment - epoch_seconds(status.updated_at) <= OLD_AFTER
     ]
+    return Samples(
+        samples=tuple(sample for sample, _ in checked),
+        queue_unknown_at=tuple(sample.at for sample, status in checked if status.queue_unknown),
+    )
 
 
 async def _statuses_at(app: App, name: str, moments: Sequence[float]) -> dict[float, PoolStatus]:

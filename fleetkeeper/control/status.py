@@ -23,12 +23,14 @@ SAMPLES_KEPT = 360
 
 class Samples(Struct, frozen=True):
     samples: tuple[Sample, ...] = ()
+    queue_unknown_at: tuple[int, ...] = ()
 
 
 class _RawSamples(Struct, frozen=True):
     """The row of `Samples` in a form to which a sample can be added without parsing the others."""
 
     samples: tuple[Raw, ...] = ()
+    queue_unknown_at: tuple[int, ...] = ()
 
 
 async def status(app: App) -> Status:
@@ -81,14 +83,18 @@ def sample_of(status: PoolStatus, at: float) -> Sample:
     return Sample(int(at), status.wanted, status.ready, status.busy, status.waiting)
 
 
-async def samples(app: App, pool: str) -> list[Sample]:
+async def samples(app: App, pool: str) -> Samples:
     """Return the pool's samples, oldest first. There is one a minute for the last six hours."""
-    stored = await storage.recall(app.tables, *rows.samples(pool), Samples)
-    return list(stored.samples) if stored else []
+    return await storage.recall(app.tables, *rows.samples(pool), Samples) or Samples()
 
 
 async def sample_write(app: App, pool: str, now: float, last: PoolStatus) -> Write:
     """Return the write that adds a sample of this status to the pool's samples."""
-    old = await storage.recall(app.tables, *rows.samples(pool), _RawSamples)
-    kept = (*(old.samples if old else ()), Raw(json.encode(sample_of(last, now))))[-SAMPLES_KEPT:]
-    return Write(rows.SAMPLES, storage.encode(_RawSamples(kept)), ANY)
+    old = await storage.recall(app.tables, *rows.samples(pool), _RawSamples) or _RawSamples()
+    sample = sample_of(last, now)
+    kept = (*old.samples, Raw(json.encode(sample)))[-SAMPLES_KEPT:]
+    oldest = json.decode(kept[0], type=Sample)
+    unknown_at = [at for at in old.queue_unknown_at if at >= oldest.at]
+    if last.queue_unknown:
+        unknown_at.append(sample.at)
+    return Write(rows.SAMPLES, storage.encode(_RawSamples(kept, tuple(unknown_at))), ANY)

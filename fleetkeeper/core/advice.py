@@ -1,8 +1,11 @@
 """Completes an explanation from its row in `why_codes`: who must act, what to do, and the command."""
 
+import re
+
 from msgspec.structs import replace
 
 from fleetkeeper.common.durations import epoch_seconds
+from fleetkeeper.core.nouns import NOUNS
 from fleetkeeper.core.status import Explanation, PoolStatus, Severity
 from fleetkeeper.core.why_codes import FAILURE_ADVICE, FAILURE_LABELS, Advice, row_of
 
@@ -13,6 +16,8 @@ _SILENT_NODES_FIRST = Advice(
     "Nodes that do not report count toward that limit. See to those before you raise it.",
     "fleetkeeper nodes {pool}",
 )
+_REFUSED_ACTION = re.compile(r"does not have \w+ to perform action(?:\(s\))? '([\w./,]+)'")
+"""This finds the action in Azure's messages for AuthorizationFailed and LinkedAuthorizationFailed."""
 
 
 def as_warning(
@@ -50,6 +55,9 @@ def _label(entry: Explanation) -> str:
 
 def _advice_for(entry: Explanation, pool: PoolStatus) -> Advice:
     row = row_of(entry.code)
+    if entry.failure == "auth" and (refused := _REFUSED_ACTION.search(entry.text)):
+        text = f"Give Fleetkeeper's managed identity a role that allows `{refused[1]}` on the scope above."
+        return FAILURE_ADVICE["auth"]._replace(text=text)
     if entry.failure:
         return FAILURE_ADVICE[entry.failure]
     # Where silent nodes take up the room under a ceiling, raising it would only buy more of them.
@@ -61,9 +69,8 @@ def _advice_for(entry: Explanation, pool: PoolStatus) -> Advice:
 def _with_advice(entry: Explanation, advice: Advice, name: str, pool: PoolStatus) -> Explanation:
     enough = "N" if entry.ceiling is None else entry.ceiling + max(pool.short, 1)
     command = advice.command.format(pool=name, set=entry.scale_set or "SET", enough=enough)
-    return replace(
-        entry, label=_label(entry), help=entry.help or advice.text, command=entry.command or command
-    )
+    help = entry.help or advice.text.format(source=NOUNS[pool.demand].source)
+    return replace(entry, label=_label(entry), help=help, command=entry.command or command)
 
 
 def _seconds_short(pool: PoolStatus, now: float) -> float:

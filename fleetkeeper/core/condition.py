@@ -67,7 +67,8 @@ def _with_error_judged(pool: PoolStatus, label: str, entry: SetStatus) -> SetSta
     if entry.last_error is None or pool.updated_at is None:
         return entry
     recent = epoch_seconds(pool.updated_at) < epoch_seconds(entry.last_error.retry_at) + _RETRY_SECONDS
-    live = recent or bool(_cited_errors(pool, label))
+    halts_rollout = entry.halted and entry.last_error.kind == "provisioning"
+    live = recent or halts_rollout or bool(_cited_errors(pool, label))
     return replace(entry, last_error=replace(entry.last_error, live=live))
 
 
@@ -88,6 +89,9 @@ def _troubles(pool: PoolStatus, now: float) -> Iterator[_Trouble]:
     if pool.short and pool.mode != "observe":
         yield _shortage(pool)
     yield from _live_errors(pool)
+    for why in pool.why:
+        if why.job:
+            yield _Trouble(Condition(unnumbered(why.code), "warning", row_of(why.code).label), [why])
     for code in sorted(_codes(pool) - WHY_CODES.keys()):
         yield _Trouble(Condition(code, "warning", UNLISTED.label), _with_code(pool, code))
 

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from fleetkeeper.core.resources import Resources
+from fleetkeeper.core.status import Explanation
 
 WHOLE_NODE = "node"
 _LONGEST_AWAITED = 12 * 3600.0
@@ -129,3 +130,5 @@ class Demand(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Sentences for `why`, which need nobody to act."""
     refusals: tuple[str, ...] = ()
     """Sentences on changes that the scheduler will not make, as for a credential that may only read."""
+    job_troubles: tuple[Explanation, ...] = ()
+    """What is wrong with the unfinished batch jobs that need a person."""

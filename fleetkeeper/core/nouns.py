@@ -11,17 +11,19 @@ class Nouns(NamedTuple):
     work: str
     """The word for one piece of work. Its plural ends in s."""
     serves: str
+    source: str = "the source of the pool's work"
+    """What Fleetkeeper asks for the waiting work."""
 
 
 NOUNS: dict[str, Nouns] = {
-    "github": Nouns("job", "GitHub Actions jobs"),
-    "azure-pipelines": Nouns("job", "Azure Pipelines jobs"),
-    "jenkins": Nouns("job", "Jenkins jobs"),
-    "kubernetes": Nouns("pod", "Kubernetes pods"),
-    "nomad": Nouns("task", "Nomad tasks"),
+    "github": Nouns("job", "GitHub Actions jobs", "GitHub"),
+    "azure-pipelines": Nouns("job", "Azure Pipelines jobs", "Azure DevOps"),
+    "jenkins": Nouns("job", "Jenkins jobs", "Jenkins"),
+    "kubernetes": Nouns("pod", "Kubernetes pods", "the cluster's API server"),
+    "nomad": Nouns("task", "Nomad tasks", "Nomad"),
     "jobs": Nouns("task", "batch tasks"),
-    "queue": Nouns("job", "a Storage queue"),
-    "push": Nouns("job", "jobs reported to the API"),
+    "queue": Nouns("job", "a Storage queue", "the queue's storage account"),
+    "push": Nouns("job", "jobs that your program reports"),
     "target": Nouns("job", "a fixed size"),
     "external": Nouns("job", "a size set elsewhere"),
 }

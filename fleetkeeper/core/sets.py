@@ -1,5 +1,7 @@
 """What is remembered about a scale set and about a pool between passes. Only a pass writes either."""
 
+from typing import Literal
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -170,6 +172,8 @@ class PoolState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     passed_over: PassedOver = PassedOver()
     forecast: DemandHistory | None = None
     short_since: float | None = None
+    queue: Literal["never_seen", "known", "unknown"] = "never_seen"
+    """Whether the last pass could tell what work waits."""
     evictions: int = 0
     wake_at: float = 0
     """When the latest delayed wake-up is due."""

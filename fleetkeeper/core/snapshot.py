@@ -76,7 +76,7 @@ class PoolSnapshot:
         return {node.id for node in nodes if any(uses[name] > 1 for name in node.names)}
 
     def note(
-        self, pool: Pool, now: float, action: str, reason: str, set_key: str, nodes: Iterable[Node] = ()
+        self, pool: Pool, now: float, action: str, reason: str, set_key: str = "", nodes: Iterable[Node] = ()
     ) -> None:
         """Add a decision to the history that the pass stores at its end."""
         self.decisions.append(decision(self.name, pool, now, action, reason, set_key, nodes))

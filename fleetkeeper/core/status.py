@@ -115,6 +115,8 @@ class Explanation(Struct, frozen=True, kw_only=True):
     """The kind of the error that Azure gave, if one is the cause."""
     ceiling: int | None = None
     """The `max_nodes` that has been reached, if one is the cause."""
+    job: str | None = None
+    """The id of the batch job that this is about, if it is about one."""
 
 
 class Sample(Struct, frozen=True, array_like=True):
@@ -190,7 +192,7 @@ class PoolStatus(Struct, frozen=True, kw_only=True):
     wanted: int = 0
     """Nodes that would serve all demand, ceilings aside."""
     ready: int = 0
-    """Nodes that are up and open to work, whether they are idle or busy."""
+    """Nodes that are up and open to work, idle or busy. In a scheduler's outage, as it last told of them."""
     busy: int = 0
     upcoming: int = 0
     """Nodes that have been asked for, or are booting or being reimaged."""
@@ -200,6 +202,8 @@ class PoolStatus(Struct, frozen=True, kw_only=True):
     """Since when fewer nodes have been ready than are wanted."""
     waiting: int = 0
     waiting_since: str | None = None
+    queue_unknown: bool = False
+    """Fleetkeeper cannot see the queue, so `waiting` and `wanted` leave out whatever waits there."""
     unmatched: int = 0
     """Items that wait in the scheduler and that no pool would run."""
     evictions: int = 0
@@ -240,6 +244,8 @@ class QuotaStatus(Struct, frozen=True, kw_only=True):
     """The name that Azure's portal uses, followed by `name`."""
     guessed: bool = False
     """Azure gave no figures for this limit, so `limit` is only as much as Azure has allowed so far."""
+    pools: tuple[str, ...] = ()
+    """The pools whose VMs count against this quota."""
 
 
 class FleetTotals(Struct, frozen=True, kw_only=True):
@@ -258,6 +264,8 @@ class FleetTotals(Struct, frozen=True, kw_only=True):
     upcoming: int = 0
     waiting: dict[str, int] = {}
     """How much work waits, by `PoolStatus.work_noun`."""
+    unknown_queues: int = 0
+    """How many pools' queues cannot be seen. `waiting` leaves their work out."""
     hourly_cost: dict[str, float] = {}
     """The cost of the pools that have prices, by currency."""
     unpriced_pools: int = 0

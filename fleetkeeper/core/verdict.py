@@ -56,8 +56,8 @@ def _count_troubled(pools: int, need_person: int, warned: int) -> str:
 
 def _describe_worst(name: str, pool: PoolStatus, *, is_alone: bool) -> str:
     warning = next((each for each in pool.warnings if each.needs_person), pool.warnings[0])
-    shortfall = f", {counted(pool.short, 'node[s]')} short" if pool.short else ""
-    return f"{'It' if is_alone else 'The worst'} is {name}{shortfall}: {warning.label}."
+    shortfall = f" ({counted(pool.short, 'node[s]')} short)" if pool.short else ""
+    return f"{'Pool' if is_alone else 'Start with pool'} {name}{shortfall}: {warning.label}."
 
 
 def _unmanaged(pools: Collection[PoolStatus]) -> list[str]:
@@ -85,10 +85,11 @@ def _totals(pools: Collection[PoolStatus]) -> FleetTotals:
         ready=sum(min(pool.ready, pool.wanted) for pool in pools),
         missing=sum(max(0, pool.wanted - pool.ready) for pool in pools),
         short=sum(pool.short for pool in pools),
-        spare=sum(max(0, pool.ready - pool.wanted) for pool in pools),
+        spare=sum(max(0, pool.ready - pool.wanted) for pool in pools if not pool.queue_unknown),
         busy=sum(pool.busy for pool in pools),
         upcoming=sum(pool.upcoming for pool in pools),
         waiting=dict(+waiting),
+        unknown_queues=sum(pool.queue_unknown for pool in pools),
         hourly_cost={currency: round(amount, 4) for currency, amount in cost.items()},
         unpriced_pools=sum(pool.hourly_cost is None for pool in pools),
     )
@@ -104,6 +105,8 @@ def _describe_nodes(totals: FleetTotals) -> str:
 
 def _describe_waiting(totals: FleetTotals) -> str:
     work = [counted(count, f"{noun}[s]") for noun, count in totals.waiting.items()]
+    if totals.unknown_queues:
+        work.append(f"unknown for {counted(totals.unknown_queues, 'pool[s]')}")
     return f"Waiting: {listed(work)}." if work else ""
 
 

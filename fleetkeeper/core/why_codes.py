@@ -15,6 +15,7 @@ class Advice(NamedTuple):
     needs_person: bool
     """Whether the trouble lasts until a person acts."""
     text: str
+    """This may name `{source}`, which is the pool's scheduler or queue."""
     command: str
     """This may name `{pool}`, `{set}`, and `{enough}`, which is the ceiling that would end the shortage."""
 
@@ -50,12 +51,19 @@ def _wait(text: str, command: str = _WATCH) -> Advice:
 
 
 _CHECK_WORKERS = _act(
-    "Check that the VMs run a worker or the agent, can reach the app, and have a valid key or token.", _NODES
+    "Check that the VMs run a worker or the agent, can reach Fleetkeeper, and have a valid key or token.",
+    _NODES,
 )
 _FIX_BOOT = _act(
     "Fix the step that failed. Check the set-up script, the image and the VM's internet access.", _HISTORY
 )
-_FIX_IMAGE = _act("Fix the image, or go back to the last good one. Either restarts the rollout.", _MODELS)
+AFTER_A_WORKING_IMAGE = (
+    "The rollout then goes on by itself. `fleetkeeper models` only lists what changed, and who changed it."
+)
+_FIX_IMAGE = _act(
+    f"Set a working image, or the last good one, wherever this one was set. {AFTER_A_WORKING_IMAGE}", _MODELS
+)
+_READ_OUTPUT = _act("Read the output of its tasks.", "fleetkeeper jobs list")
 _RETRIED = _wait("Fleetkeeper keeps trying. If the error lasts, look at Azure's activity log.", _HISTORY)
 _ADD_A_SIZE = "To get nodes sooner, let the pool use another VM size, another zone or regular VMs."
 
@@ -79,7 +87,7 @@ FAILURE_ADVICE: dict[FailureKind, Advice] = {
     "conflict": _wait("Something else was changing the same VMs. Fleetkeeper tries again."),
     "network_limit": _act("Free some IP addresses in the subnet, or use a larger subnet.", _DOCTOR),
     "provisioning": _act("New VMs fail during set-up. Check their image and boot script.", _HISTORY),
-    "auth": _act("The app's identity lacks a role on these VMs. Grant the action that Azure names.", _DOCTOR),
+    "auth": _act("Give Fleetkeeper's managed identity the role that it lacks on these VMs.", _DOCTOR),
     "config": _act("Correct the setting or the id that Azure's message names.", _DOCTOR),
     "transient": _RETRIED,
     "unknown": _RETRIED,
@@ -123,8 +131,8 @@ WHY_CODES: dict[str, WhyCode] = {
         "warning",
         "Cannot see the queue",
         _act(
-            "Check that the scheduler or queue is up, that the app can reach it, and that its credential is "
-            "valid. Fleetkeeper carries on by itself once it can see the queue again.",
+            "Check that {source} is up, that Fleetkeeper can reach it, and that Fleetkeeper's credential for "
+            "it is valid. Fleetkeeper carries on by itself once it can see the queue again.",
             _WATCH,
         ),
         "waiting",
@@ -153,7 +161,9 @@ WHY_CODES: dict[str, WhyCode] = {
     "unknown_size": WhyCode(
         "warning",
         "VM size unknown",
-        _act("Set cpus and memory_gb in the configuration, or let the app read Azure's VM sizes.", _DOCTOR),
+        _act(
+            "Set cpus and memory_gb in the configuration, or let Fleetkeeper read Azure's VM sizes.", _DOCTOR
+        ),
         "waiting",
     ),
     "silent_vm": WhyCode(
@@ -198,6 +208,7 @@ WHY_CODES: dict[str, WhyCode] = {
         _act("Add a scale set that has only the larger size.", _APPLY),
         "shortage",
     ),
+    "leftovers_unknown": WhyCode("warning", "Leftovers not swept", FAILURE_ADVICE["auth"]),
     "failed_vms": WhyCode(
         "warning",
         "VMs in state Failed",
@@ -264,6 +275,9 @@ WHY_CODES: dict[str, WhyCode] = {
             "fleetkeeper poison list",
         ),
     ),
+    # The batch job that has one of these troubles gives its own advice.
+    "failing_tasks": WhyCode(None, "A job keeps failing", _READ_OUTPUT),
+    "failed_tasks": WhyCode(None, "A job has failed tasks", _READ_OUTPUT),
     # A limit is trouble only when it leaves the pool short.
     "max_nodes": WhyCode(
         None,

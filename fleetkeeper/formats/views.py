@@ -134,6 +134,8 @@ class Audit(Struct, frozen=True):
 
 class Samples(Struct, frozen=True):
     samples: list[Sample]
+    queue_unknown_at: list[int] = []
+    """The times of the samples that were taken while Fleetkeeper could not see the queue."""
 
 
 class Holder(Struct, frozen=True, kw_only=True):

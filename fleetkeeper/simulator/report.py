@@ -44,6 +44,7 @@ class Recorder:
         self._started_at = app.now()
         self._frames: list[msgspec.Raw] = []
         self._samples: dict[str, dict[int, Sample]] = {}
+        self._queue_unknown_at: dict[str, set[int]] = {}
         """By pool and moment. The app keeps only its last few hours, and a report shows the whole run."""
         self._captures = 0
         self._stride = 1
@@ -71,13 +72,15 @@ class Recorder:
             "frames": self._frames,
             "marks": {pool: [*events.get(pool, ()), *marks] for pool, marks in self._marks.items()},
             "samples": {pool: list(samples.values()) for pool, samples in self._samples.items()},
+            "queue_unknown_at": {pool: sorted(times) for pool, times in self._queue_unknown_at.items()},
         }
         return msgspec.json.encode(recording)
 
     async def _collect_samples(self) -> None:
         for name in (await self._app.fleet.read()).pools:
-            recent = (await views.samples(self._app, name)).samples
-            self._samples.setdefault(name, {}).update((sample.at, sample) for sample in recent)
+            recent = await views.samples(self._app, name)
+            self._queue_unknown_at.setdefault(name, set()).update(recent.queue_unknown_at)
+            self._samples.setdefault(name, {}).update((sample.at, sample) for sample in recent.samples)
 
     async def _collect_marks(self) -> None:
         """They are kept for the whole run, whichever frames are dropped. The last minute is read again."""

@@ -12,6 +12,7 @@ from fleetkeeper.core.demand import Demand
 from fleetkeeper.core.node.handshake import used_up
 from fleetkeeper.core.node.states import Node
 from fleetkeeper.jobs.rules import placement
+from fleetkeeper.jobs.rules.advice import job_troubles
 from fleetkeeper.jobs.store import troubles
 from fleetkeeper.jobs.store.cache import JobCache
 from fleetkeeper.jobs.store.sizes import SizeCache
@@ -28,7 +29,8 @@ class JobsSource(NeedsUpkeep):
     async def demand(self, nodes: Sequence[Node]) -> Demand:
         app, name, pool = self._app, self._name, self._pool
         supply = await SizeCache.of(app, name).supply(app, pool)
-        demand = placement.demand((await JobCache.of(app, name).jobs(app)).values(), supply)
+        jobs = list((await JobCache.of(app, name).jobs(app)).values())
+        demand = placement.demand(jobs, supply)
         found = await troubles.current(app, name.lower(), nodes)
         remarks = _one_for_all([trouble.text for trouble in found.values() if not trouble.sick])
         if demand.waiting and pool.mode != "manage" and any(used_up(node, pool) for node in nodes):
@@ -36,7 +38,7 @@ class JobsSource(NeedsUpkeep):
                 "Nodes that reached max_jobs take no more tasks, and only mode manage reimages them."
             )
         sick = {vm_id: trouble.text for vm_id, trouble in found.items() if trouble.sick}
-        return replace(demand, sick=sick, remarks=tuple(remarks))
+        return replace(demand, sick=sick, remarks=tuple(remarks), job_troubles=job_troubles(jobs))
 
 
 def _one_for_all(remarks: Sequence[str]) -> list[str]:

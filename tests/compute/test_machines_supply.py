@@ -71,6 +71,8 @@ async def test_parts_that_cannot_be_listed_are_named_and_keep_no_others_from_bei
     await configure(world, nodes=0)
     await world.run_for(400)
     assert {each.partition("/")[0] for each in machines.resource_group.contents()} <= {"disks"}
+    [warning] = (await world.status()).pools["p"].why
+    assert (warning.code, "disks/read" in warning.text) == ("leftovers_unknown", True)
 
 
 @simulated

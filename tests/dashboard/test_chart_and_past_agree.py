@@ -14,7 +14,7 @@ async def test_the_status_at_a_samples_time_has_that_samples_figures(world):
     for _ in range(5):
         await world.run_for(75.3)
         ci.submit(1, 3000)
-    samples = await status.samples(world.app, "ci")
+    samples = (await status.samples(world.app, "ci")).samples
     recorded = [(await past.pools_at(world.app, ["ci"], sample.at))["ci"] for sample in samples]
     assert [each.waiting for each in recorded] == [sample.waiting for sample in samples]
     assert samples[-1].waiting > 0

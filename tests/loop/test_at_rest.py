@@ -52,7 +52,7 @@ async def test_status_samples_and_metrics_go_on_at_each_tick(world):
         updated_at = (await world.status()).pools["linux"].updated_at
         assert now() - datetime.fromisoformat(updated_at).timestamp() <= ONE_TICK
     assert len(measured) == 20
-    assert len(await samples(world.app, "linux")) >= 700 // 90
+    assert len((await samples(world.app, "linux")).samples) >= 700 // 90
 
 
 @simulated

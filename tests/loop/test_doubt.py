@@ -103,7 +103,7 @@ async def test_a_change_that_one_read_shows_before_the_other_is_named(world, swi
     world.cloud.change_model(scale_set)
     await story.at(900)
     changes = [decision.reason for decision in story.decisions("model")]
-    assert changes == ["The image or its settings changed (model 2): image 1.0.1 -> 1.0.2."]
+    assert changes == ["The image or its settings changed: image 1.0.1 -> 1.0.2."]
     assert not story.decisions("failed") and not scale_set.stale
 
 

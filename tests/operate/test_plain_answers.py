@@ -62,7 +62,7 @@ def test_one_pools_spares_do_not_cancel_anothers_shortfall():
             "aks": status("quota", ready=7, short=3, waiting=1, demand="kubernetes"),
         }
     )
-    assert verdict.text == "2 of 3 pools need someone. The worst is aks, 3 nodes short: Out of quota."
+    assert verdict.text == "2 of 3 pools need someone. Start with pool aks (3 nodes short): Out of quota."
     assert (verdict.severity, verdict.need_person, verdict.worst) == ("warning", ("aks", "ci"), "aks")
     assert verdict.totals.text == (
         "Nodes: 18 of 23 wanted are ready, 5 short, 5 spare. Waiting: 1 pod and 2 jobs. "
@@ -79,18 +79,18 @@ def test_one_pools_spares_do_not_cancel_anothers_shortfall():
         (
             [status(), status(spot=live_error("capacity"))],
             "warning",
-            "No pool needs anyone yet. 1 of 2 pools has a warning to watch. It is p1: Azure is out of stock.",
+            "No pool needs anyone yet. 1 of 2 pools has a warning to watch. Pool p1: Azure is out of stock.",
         ),
         (
             [status(spot=live_error("capacity")), status("source")],
             "warning",
-            "1 of 2 pools needs someone. The worst is p1: Cannot see the queue. "
+            "1 of 2 pools needs someone. Start with pool p1: Cannot see the queue. "
             "1 more has a warning to watch.",
         ),
         (
             [status("max_nodes", short=40), status("all_silent")],
             "critical",
-            "2 of 2 pools need someone. The worst is p1: All nodes silent.",
+            "2 of 2 pools need someone. Start with pool p1: All nodes silent.",
         ),
     ],
 )

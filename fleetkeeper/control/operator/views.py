@@ -92,9 +92,12 @@ async def status_for(app: App, caller: Caller, pool: str | None = None, at: str 
         subscriptions = {
             each.ref.subscription.lower() for name in names for each in fleet.pools[name].scale_sets
         }
-        reply = replace(
-            reply, quotas=[each for each in reply.quotas if each.subscription.lower() in subscriptions]
-        )
+        quotas = [
+            replace(each, pools=tuple(filter(caller.covers, each.pools)))
+            for each in reply.quotas
+            if each.subscription.lower() in subscriptions
+        ]
+        reply = replace(reply, quotas=quotas)
     return replace(
         reply,
         verdict=verdict_on(reply.pools, caller.pools),
@@ -106,11 +109,13 @@ async def status_for(app: App, caller: Caller, pool: str | None = None, at: str 
 async def samples(app: App, pool: str, since: str | None = None, until: str | None = None) -> Samples:
     fleet = await app.fleet.read()
     name, _ = fleet.find(pool)
-    if not since and not until:
-        return Samples(await status.samples(app, name))
-    start, end = past.span_of(app, fleet, since, until)
-    start = max(start if since else end - CHART_SPAN, past.kept_since(app, fleet))
-    return Samples(await past.samples(app, name, start, end))
+    if since or until:
+        start, end = past.span_of(app, fleet, since, until)
+        start = max(start if since else end - CHART_SPAN, past.kept_since(app, fleet))
+        found = await past.samples(app, name, start, end)
+    else:
+        found = await status.samples(app, name)
+    return Samples(list(found.samples), list(found.queue_unknown_at))
 
 
 async def history(

@@ -17,6 +17,7 @@ from fleetkeeper.core.demand import Demand
 from fleetkeeper.core.node.states import Node
 from fleetkeeper.core.observe import liveness
 from fleetkeeper.core.observe.outcomes import log_ended, take_outcomes
+from fleetkeeper.core.observe.queue_outages import note_queue_outage
 from fleetkeeper.core.sets import PoolState, SetState
 from fleetkeeper.core.snapshot import PoolSnapshot
 
@@ -77,6 +78,7 @@ async def observe_nodes(
     if make_source := app.sources.get(pool.demand.type):
         source = make_source(app, snapshot.name, pool)
         snapshot.demand = await read_demand(source, list(snapshot.nodes.values()))
+    note_queue_outage(snapshot, pool, app.now())
     snapshot.other_pools = await read_other_pools(app, snapshot)
     liveness.take_health(snapshot, pool)
     return again_at

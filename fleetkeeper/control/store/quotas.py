@@ -83,6 +83,7 @@ def describe(states: dict[str, QuotaState]) -> list[QuotaStatus]:
             unit="nodes" if quota.step else unit_of(quota.name).lower(),
             next_probe=format_time(quota.probe_at) if _holds_work_up(state, key) else None,
             guessed=quota.is_guess,
+            pools=tuple(sorted({claim.pool for claim in state.claims.values() if claim.weight(key)})),
         )
         for place, state in states.items()
         for key, quota in state.quotas.items()

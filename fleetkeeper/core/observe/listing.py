@@ -163,4 +163,4 @@ def _is_down(node: Node) -> bool:
 
 
 def _describe(model: Model) -> str:
-    return f"The image or its settings changed (model {model.id}): {summary_of(model) or HIDDEN_CHANGE}."
+    return f"The image or its settings changed: {summary_of(model) or HIDDEN_CHANGE}."

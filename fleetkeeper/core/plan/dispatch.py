@@ -22,6 +22,7 @@ from fleetkeeper.core.reasons import RULES, Action, action_for
 from fleetkeeper.core.sets import SetState
 from fleetkeeper.core.snapshot import decision
 from fleetkeeper.core.status import Decision
+from fleetkeeper.core.why_codes import row_of
 
 _MOST_COUNTED_OUT = 500
 _TURNS: tuple[Action, ...] = ("remove", "reimage", "park")
@@ -116,7 +117,7 @@ class _SetDispatcher:
             replaces=replaces,
             counted_out=tuple(counted_out[:_MOST_COUNTED_OUT]),
         )
-        reason = sizing.cause if count > len(replaces) else _WHY_LAUNCHED[replaces[0].reason]
+        reason = _why_it_grows(sizing) if count > len(replaces) else _WHY_LAUNCHED[replaces[0].reason]
         self._add(self._with_notes(launch), reason, count=count)
         self._state = self._state.grown(self._view.now, scale_set.traits.write_refill)
 
@@ -265,6 +266,14 @@ class _SetDispatcher:
 
     def _remember(self, **changes: object) -> None:
         self._state = replace(self._state, **changes)
+
+
+def _why_it_grows(sizing: Sizing) -> str:
+    """Say why the pool wants more nodes, and what keeps it from asking for them all."""
+    limits = [why.text for why in sizing.proposals.why if row_of(why.code).explains == "shortage"]
+    if not sizing.unmet or not limits:
+        return sizing.cause
+    return f"{sizing.cause} {counted(sizing.unmet, 'node[s]')} cannot be added. {limits[-1]}"
 
 
 def _reasons_of(nodes: list[Node]) -> str:

@@ -26,6 +26,7 @@ class Why(NamedTuple):
     ceiling: int | None = None
     quota: str = ""
     """The quota in the way. One set may be held back by several, each for another of its offerings."""
+    job: str | None = None
 
 
 class Shortage(NamedTuple):

@@ -12,6 +12,7 @@ from fleetkeeper.core.nouns import NOUNS, work_phrase
 from fleetkeeper.core.plan.proposals import Proposals, Why, ranked
 from fleetkeeper.core.plan.retries import retries
 from fleetkeeper.core.plan.view import OfferingPlan, PoolView, SetPlan
+from fleetkeeper.core.plan.why_quota import quota_advice
 from fleetkeeper.core.quota import QuotaState
 from fleetkeeper.core.reasons import standing_of
 from fleetkeeper.core.status import (
@@ -47,7 +48,8 @@ def summarise(
     coming = sum(map(view.is_coming, view.in_phase("booting", "reimaging", "parked", "starting")))
     upcoming = totals.starts + coming + sum(each.upcoming for each in sets.values())
     waiting = sum(work.count for work in demand.waiting)
-    silent = view.snapshot.silent
+    # While a scheduler cannot be reached, the silence is the scheduler's and says nothing of the nodes.
+    silent = () if view.snapshot.scheduler_unreachable else view.snapshot.silent
     ready = len([node for node in view.in_phase("ready") if not node.offline and node.id not in silent])
     busy = len(
         [node for node in view.in_phase("ready", "closed", "evicted") if node.report and not node.idle]
@@ -59,7 +61,7 @@ def summarise(
     if uncovered := min(doubtful, max(0, totals.wanted - totals.short - ready - upcoming)):
         totals = totals._replace(short=totals.short + uncovered)
         proposals = ranked(proposals, Proposals(why=[retry.why for retry in retried]))
-    explanations = (_explanation(view, entry) for entry in proposals.why)
+    explanations = (_explanation(view, entry, quotas) for entry in proposals.why)
     why = sorted(explanations, key=lambda entry: not _holds_work_up(entry))
     next_tries = [entry.next_try for entry in why if entry.next_try and _holds_work_up(entry)]
     return PoolStatus(
@@ -74,6 +76,7 @@ def summarise(
         short_since=None if totals.short_since is None else format_time(totals.short_since),
         waiting=waiting,
         waiting_since=format_time(demand.waiting_since) if waiting and demand.waiting_since else None,
+        queue_unknown=demand.problem is not None,
         unmatched=sum(each.count for each in demand.unmatched),
         evictions=view.snapshot.memory.evictions,
         hourly_cost=None if None in costs else round(sum(cost or 0 for cost in costs), 4),
@@ -90,10 +93,13 @@ def _holds_work_up(entry: Explanation) -> bool:
     return row_of(entry.code).explains != "other"
 
 
-def _explanation(view: PoolView, entry: Why) -> Explanation:
+def _explanation(view: PoolView, entry: Why, quotas: Mapping[str, QuotaState]) -> Explanation:
     """Put a step's explanation in the form that the status shows. Advice is added when that is read."""
     if entry.code == "max_nodes":
         entry = _with_advice_to_fit_quotas(view, entry)
+    if entry.quota and entry.scale_set:
+        place = entry.scale_set.place
+        entry = entry._replace(help=quota_advice(quotas.get(place, QuotaState()), entry.quota, place))
     return Explanation(
         code=entry.code,
         text=entry.text,
@@ -103,6 +109,7 @@ def _explanation(view: PoolView, entry: Why) -> Explanation:
         command=entry.command,
         failure=entry.failure,
         ceiling=entry.ceiling,
+        job=entry.job,
     )
 
 
@@ -148,7 +155,10 @@ def _reason(
         return f"{start}{coming} {counted(to_refresh, 'idle node[s] must be reimaged first.')}"
     if coming:
         return start + coming
-    return start + (" Nodes are ready, so the wait should be short." if ready else " No node is ready.")
+    if not ready:
+        return f"{start} No node is ready."
+    # A task that keeps failing waits again after each attempt, however many nodes are ready.
+    return start if view.demand.job_troubles else f"{start} Nodes are ready, so the wait should be short."
 
 
 def _waiting_work(view: PoolView, waiting: int) -> str:

@@ -13,6 +13,8 @@ from fleetkeeper.core.plan.parking import cannot_park
 from fleetkeeper.core.plan.proposals import Proposals, Why
 from fleetkeeper.core.plan.silent_vms import silent_vms
 from fleetkeeper.core.plan.view import OfferingPlan, PoolView, SetPlan
+from fleetkeeper.core.plan.why_bad_image import bad_image_advice
+from fleetkeeper.core.plan.why_quota import region_of
 from fleetkeeper.core.quota import Quota, unit_of
 
 _PUSH_AGAIN = "Check that the program which reports waiting jobs is running, and that its key is valid."
@@ -45,11 +47,13 @@ def _pool_troubles(view: PoolView) -> Iterator[Why]:
     yield from (Why(f"remark_{n}", text) for n, text in enumerate(demand.remarks))
     yield from (Why(f"sick_{n}", text) for n, text in enumerate(demand.sick.values()))
     yield from (Why(f"unmatched_{n}", each.text) for n, each in enumerate(demand.unmatched))
+    for number, each in enumerate(demand.job_troubles):
+        yield Why(f"{each.code}_{number}", each.text, help=each.help, command=each.command, job=each.job)
     if view.floor_offerings == ("",) and all(each.readable for each in view.sets.values()):
         yield Why("no_spot_set", "min_nodes is not kept: min_nodes_on is spot, and the pool has no spot VMs.")
     if view.snapshot.memory.all_nodes_silent:
         text = (
-            "Every node stopped reporting at once. That points to the network or the app, "
+            "Every node stopped reporting at once. That points to the network or to Fleetkeeper, "
             "so no node is counted as lost yet."
         )
         yield Why("all_silent", text)
@@ -69,7 +73,17 @@ def _set_troubles(view: PoolView, scale_set: SetPlan) -> Iterator[Why]:
         boot_failures = (offering.last_failure("boot") for offering in view.offerings_of(scale_set))
         boot = next(filter(None, boot_failures), None)
         if boot:
-            yield Why("boot_failure", f"The new image of {label} failed: {boot.failure.message}", scale_set)
+            text = (
+                f"No VM has come up on the new image of {label}. The latest failure: {boot.failure.message}"
+            )
+            help = bad_image_advice(scale_set.config.ref, scale_set.state.models)
+            yield Why("boot_failure", text, scale_set, help=help)
+    if scale_set.state.spec and (refusal := scale_set.state.spec.leftovers.refusal):
+        text = (
+            "Fleetkeeper cannot look for network cards, addresses or disks that outlive their VMs "
+            f"{quoted(refusal)}. Any such part is still paid for."
+        )
+        yield Why("leftovers_unknown", text, scale_set, failure=refusal.kind)
     if why := cannot_park(view, scale_set):
         yield why
     if scale_set.overdue:
@@ -113,7 +127,8 @@ def why_growth_failed(offering: OfferingPlan, backoff: Backoff) -> Why:
 
 def why_out_of_quota(offering: OfferingPlan, limit: Quota, next_try: float | None) -> Why:
     amount = counted(limit.limit, "node[s]" if limit.step else unit_of(limit.name))
-    text = f"{offering.label} cannot grow past Azure's quota of {amount} for {quota_title(limit.name)}."
+    title, region = quota_title(limit.name), region_of(offering.scale_set.place)
+    text = f"{offering.label} cannot grow past Azure's quota of {amount} for {title} in {region}."
     if limit.is_guess:
         text += " That figure is a guess: it is as much as Azure has allowed so far."
     return Why("quota", text, offering.scale_set, next_try, quota=limit.name)

@@ -60,7 +60,7 @@ def _why_old_nodes_remain(view: PoolView, scale_set: SetPlan, old: list[Node]) -
         text = f"{start} Azure refuses to update these VMs, and this pool deletes nothing."
         return Why("cannot_upgrade", text, scale_set)
     if scale_set.halted:
-        text = f"{start} The rollout is halted, because no VM has come up on the new image."
+        text = f"{start} The rollout is halted, so no more are updated until a VM comes up on the new image."
         return Why("halted", text, scale_set)
     return Why("rollout", " ".join([start, *_holdouts(view, scale_set, old)]), scale_set)
 

@@ -1,14 +1,33 @@
 """What is wrong with a job, and what its owner can do. The CLI and the dashboard both show these words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
 
 from fleetkeeper.common.wording import counted
 from fleetkeeper.core.status import Explanation, PoolStatus
-from fleetkeeper.jobs.rules.shards import Totals
+from fleetkeeper.jobs.rules.shards import JobWithShards, Totals
+from fleetkeeper.jobs.rules.shards import totals as totals_of
 from fleetkeeper.jobs.rules.spec import Job
 
 _KEEPS_FAILING_AFTER = 3
 """A task that has failed this often is unlikely to succeed without a person's help."""
+_MOST_JOBS_NAMED = 5
+
+
+def job_troubles(jobs: Iterable[JobWithShards]) -> tuple[Explanation, ...]:
+    """Return the pool's warnings about unfinished jobs that need a person, the oldest job first."""
+    found = []
+    for job, shards in sorted(jobs, key=lambda each: each.job.submitted_at):
+        totals = totals_of(job, shards)
+        note = next((each for each in job_notes(job, totals) if each.needs_person), None)
+        if note and job.cancelled_at is None and totals.finished_at is None:
+            found.append(replace(note, text=f"Job {job.name}: {note.text}", job=job.id))
+    if len(found) > _MOST_JOBS_NAMED:
+        last, others = found[_MOST_JOBS_NAMED - 1], len(found) - _MOST_JOBS_NAMED
+        text = f"{last.text} {counted(others, 'newer job[s] also [needs|need] someone.')}"
+        found[_MOST_JOBS_NAMED - 1 :] = [replace(last, text=text)]
+    return tuple(found)
 
 
 def job_notes(job: Job, totals: Totals) -> Iterator[Explanation]:
@@ -62,6 +81,6 @@ def why_queued(name: str, pool: PoolStatus | None) -> str:
         return f"pool {name} no longer takes batch jobs"
     # A status from before the job was submitted says that nothing waits, which would mislead.
     reason = pool.reason if pool.waiting else ""
-    causes = [warning.text for warning in pool.warnings if warning.text not in reason]
+    causes = [warning.text for warning in pool.warnings if not warning.job and warning.text not in reason]
     sentences = [f"it waits for a node of pool {name}.", reason, *causes]
     return " ".join(filter(None, sentences)).removesuffix(".")

@@ -94,6 +94,17 @@ async def test_totals_slots_quotas_and_jobs_show_their_figures(page, api):
     await expect(page.locator(".near .boxes .partial")).to_have_count(7)
 
 
+async def test_the_chart_has_a_gap_and_no_zero_where_the_queue_was_unknown(page, api):
+    api.set_pool("ci", [node(0)], queue_unknown=True)
+    api.replies["pools/ci/samples"]["queue_unknown_at"] = [NOW - 180, NOW - 60]
+    await visit(page, api)
+    await expect(page.locator(".readout")).to_contain_text(re.compile("wanted unknown.*waiting unknown"))
+    await expect(page.locator(".chart .gap")).to_have_count(2)
+    line = await page.locator("path.line.waiting").get_attribute("d")
+    assert re.findall(r"M([\d.]+) [\d.]+H([\d.]+)", line) == [("340.9", "681.8")]
+    await expect(page.locator("#totals")).to_contain_text("WaitingUnknown1 queue cannot be seen")
+
+
 async def test_markup_in_any_name_or_message_is_shown_as_text(page, api):
     nodes = [node(0, name=MARKUP, job=MARKUP, scale_set=MARKUP, stale=True, model=1)]
     error = LastError("unknown", MARKUP, MARKUP, format_time(NOW))

@@ -98,25 +98,27 @@ async def loaded(page):
 async def test_the_page_opens_with_the_verdict_and_names_the_pool_that_it_shows(page, url, look):
     status = await call(url, "GET", "status")
     await visit(page, url)
-    await expect(page.locator("main h2").first).to_have_text(
-        f"{status['verdict']['text']} 1 batch job needs someone."
-    )
+    await expect(page.locator("main h2").first).to_have_text(status["verdict"]["text"])
     await expect(page.locator("#health li")).to_contain_text(
-        ["Pool gpu", "Job render1 task failingSomeone must act"]
+        ["Pool batchA job keeps failingSomeone must act", "Pool gpu"]
     )
-    await expect(page.locator("#totals")).to_contain_text("1 of 32 missing · 2 spare")
-    warning = status["pools"]["gpu"]["warnings"][0]
+    await expect(page.locator("#totals")).to_contain_text(
+        re.compile("All pools together.*1 of 32 short · 2 spare")
+    )
+    warning = status["pools"]["batch"]["warnings"][0]
     for text in (warning["text"], warning["help"], warning["command"]):
         await expect(page.locator(".warning").first).to_contain_text(text.replace("`", ""))
     await expect(page.locator(".warning .badge").first).to_have_text(re.compile("must act|No action"))
-    assert (page.url.partition("#")[2], await page.title()) == ("pool=gpu", "gpu · Fleetkeeper")
+    assert (page.url.partition("#")[2], await page.title()) == ("pool=batch", "batch · Fleetkeeper")
     await look("verdict")
 
-    for name in ("ci", "batch", "gpu"):
+    for name in ("ci", "gpu", "batch"):
         await pool_link(page, name).click()
         await expect(page).to_have_title(f"{name} · Fleetkeeper")
         await loaded(page)
         assert not BANNED.findall(await page.locator("body").inner_text())
+    await page.get_by_role("link", name="Show the job and its output").click()
+    await expect(page.locator("#job")).to_contain_text("render")
 
 
 async def test_a_task_that_keeps_failing_is_found_by_its_jobs_name_and_shows_how_it_ended(page, url, look):
@@ -134,7 +136,7 @@ async def test_a_task_that_keeps_failing_is_found_by_its_jobs_name_and_shows_how
     assert text["y"] < frame["y"] and text["y"] + text["height"] <= frame["y"] + frame["height"]
     await look("failing-task")
 
-    failed = page.get_by_role("link", name="Failed (0)")
+    failed = page.get_by_role("link", name="Out of retries (0)")
     await failed.press("Enter")
     await expect(page.locator("#tasks")).to_contain_text("No task has run out of retries.")
     await expect(failed).to_be_focused()

@@ -57,7 +57,7 @@ async def test_a_report_replays_a_run_from_one_file(page, tmp_path):
     await expect(page.locator("#timeline")).not_to_contain_text("Reimage")
     await page.keyboard.press("ArrowRight")
     await expect(page.locator("#nodes")).to_contain_text("2 image versions in use")
-    await expect(page.locator("#nodes")).to_contain_text("Old image, version 1")
+    await expect(page.locator("#nodes")).to_contain_text("Old image, 1 change behind")
     await page.get_by_role("link", name="ci ").click()
     await expect(page.locator("img")).to_have_count(0)
     assert fetched == [file.as_uri()]

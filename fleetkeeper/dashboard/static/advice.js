@@ -1,5 +1,6 @@
 // Warnings and notes as the app words them: the cause, whether a person must act, and the command.
 
+import { linkTo } from "./address.js";
 import { h } from "./dom.js";
 import { nextTry } from "./format.js";
 import { badge, sign } from "./parts.js";
@@ -39,6 +40,7 @@ function warning(entry, now) {
     h("p", {}, cause(entry, now)),
     entry.help && h("p", {}, h("b", {}, "What to do: "), withCode(entry.help)),
     entry.command && h("p", {}, h("code.command", {}, entry.command)),
+    entry.job && h("p", {}, h("a", { href: linkTo({ job: entry.job }) }, "Show the job and its output")),
   );
 }
 

@@ -10,12 +10,25 @@ const [AT, WANTED, READY, BUSY, WAITING] = [0, 1, 2, 3, 4];
 const SERIES = { wanted: WANTED, ready: READY, busy: BUSY, waiting: WAITING };
 const TIME_STEPS = [10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200, 86400];
 
+/** The app's samples, with null for what waited and what was wanted while the queue was unknown. */
+export function withGaps({ samples, queue_unknown_at: unknownAt }) {
+  const unknown = new Set(unknownAt);
+  return samples.map((sample) => (unknown.has(sample[AT]) ? withoutQueue(sample) : sample));
+}
+
+const withoutQueue = (sample) => sample.with(WANTED, null).with(WAITING, null);
+
+function sampleOf(pool) {
+  const sample = [moment(pool.updated_at), pool.wanted, pool.ready, pool.busy, pool.waiting];
+  return pool.queue_unknown ? withoutQueue(sample) : sample;
+}
+
 /** The app keeps one sample a minute. Each status that the page has seen adds a sample to those. */
 export function withStatuses(samples, name, statuses) {
   const seen = statuses
     .map((status) => status.pools[name])
     .filter((pool) => pool?.updated_at)
-    .map((pool) => [moment(pool.updated_at), pool.wanted, pool.ready, pool.busy, pool.waiting]);
+    .map(sampleOf);
   const byMoment = new Map([...samples, ...seen].map((sample) => [sample[AT], sample]));
   return [...byMoment.values()].sort((a, b) => a[AT] - b[AT]);
 }
@@ -32,10 +45,12 @@ export function chart({ samples, marks, period }, noun, reader) {
   const { cursor, chosen } = reader;
   const index = indexAt(samples, cursor ?? chosen ?? Infinity);
   const lanes = lanesOf(marks, span);
+  const gaps = gapsIn(samples, span);
   const isChosenInView = chosen !== null && chosen >= start && chosen <= end;
   const figure = h(
     "div.chart",
     { "data-key": "figure", ...readerAttributes(samples, index, span, reader) },
+    gaps.map(([from, to]) => h("span.gap", { style: { x: from, share: to - from } })),
     markLanes(lanes, span),
     plot("nodes", samples, span, 4, [area("ready"), area("busy"), line("ready"), line("wanted")]),
     samples.some((sample) => sample[WAITING] > 0) &&
@@ -48,9 +63,22 @@ export function chart({ samples, marks, period }, noun, reader) {
     readout(samples[index]),
     figure,
     markLegend(lanes),
+    gaps.length > 0 && note("Where the chart is shaded, Fleetkeeper could not see the queue."),
     cursor !== null && marksNear(lanes, cursor, span),
     h("p.note", { id: "chart-hint" }, "To see why work waited at some time, click it or use the arrow keys."),
   ];
+}
+
+/** The times at which the queue was unknown, each as a start and an end in shares of the chart's width. */
+function gapsIn(samples, { share }) {
+  const gaps = [];
+  samples.forEach((sample, place) => {
+    if (sample[WAITING] !== null) return;
+    const end = samples[place + 1] ? share(samples[place + 1][AT]) : 1;
+    const continuesGap = samples[place - 1]?.[WAITING] === null;
+    gaps.push([continuesGap ? gaps.pop()[0] : share(sample[AT]), end]);
+  });
+  return gaps;
 }
 
 /** The last sample up to a moment, or else the first. */
@@ -61,7 +89,7 @@ function indexAt(samples, at) {
 
 function readerAttributes(samples, index, span, { cursor, moveCursor, choose }) {
   const sample = samples[index];
-  const values = Object.entries(SERIES).map(([name, column]) => `${sample[column]} ${name}`);
+  const values = Object.entries(SERIES).map(([name, column]) => `${sample[column] ?? "unknown"} ${name}`);
   const pointedAt = (event) => {
     const box = event.currentTarget.getBoundingClientRect();
     return span.start + ((event.clientX - box.left) / box.width) * (span.end - span.start);
@@ -94,21 +122,22 @@ function readerAttributes(samples, index, span, { cursor, moveCursor, choose }) 
 }
 
 function readout(sample) {
+  const inWords = (count) => (count === null ? "unknown" : number(count));
   const entries = Object.entries(SERIES).map(([name, column]) =>
-    h("li", {}, h(`span.swatch.${name}`), `${name} `, h("b", {}, number(sample[column]))),
+    h("li", {}, h(`span.swatch.${name}`), `${name} `, h("b", {}, inWords(sample[column]))),
   );
   return h("ul.legend.readout", {}, entries, h("li", {}, datedMoment(sample[AT])));
 }
 
-const line = (name) => ({ name, kind: "line", close: "" });
-const area = (name) => ({ name, kind: "area", close: "V100H0Z" });
+const line = (name) => ({ name, kind: "line" });
+const area = (name) => ({ name, kind: "area" });
 
 function plot(unit, samples, span, divisions, layers) {
   const peak = Math.max(1, ...layers.map(({ name }) => Math.max(...samples.map((s) => s[SERIES[name]]))));
   const step = roundUp(peak / divisions);
   const steps = Math.ceil(peak / step);
-  const paths = layers.map(({ name, kind, close }) =>
-    h(`path.${kind}.${name}`, { d: staircase(samples, SERIES[name], span, step * steps) + close }),
+  const paths = layers.map(({ name, kind }) =>
+    h(`path.${kind}.${name}`, { d: staircase(samples, SERIES[name], span, step * steps, kind) }),
   );
   return h(
     divisions > 1 ? "div.plot" : "div.plot.low",
@@ -132,11 +161,19 @@ export function roundUp(value) {
   return [1, 2, 3, 5, 10].map((digit) => digit * power).find((candidate) => candidate >= value);
 }
 
-/** A count holds until the next sample, so lines go across and then up or down. */
-function staircase(samples, column, span, top) {
-  const y = (sample) => (100 - (100 * sample[column]) / top).toFixed(2);
-  const stairs = samples.map((sample) => `H${(1000 * span.share(sample[AT])).toFixed(1)}V${y(sample)}`);
-  return `M0 ${y(samples[0])}${stairs.join("")}`;
+/**
+ * A count holds until the next sample, so paths go across and then up or down.
+ * Where the count is unknown, a line is broken off and an area falls to zero.
+ */
+function staircase(samples, column, span, top, kind) {
+  const y = (sample) => (100 - (100 * (sample[column] ?? 0)) / top).toFixed(2);
+  const isBroken = (sample) => kind === "line" && sample?.[column] === null;
+  const stairs = samples.map((sample, place) => {
+    const x = (1000 * span.share(sample[AT])).toFixed(1);
+    if (isBroken(samples[place - 1] ?? sample)) return `M${x} ${y(sample)}`;
+    return isBroken(sample) ? `H${x}` : `H${x}V${y(sample)}`;
+  });
+  return `M0 ${y(samples[0])}${stairs.join("")}${kind === "area" ? "V100H0Z" : ""}`;
 }
 
 function timeAxis({ start, end, share }) {

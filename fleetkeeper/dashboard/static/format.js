@@ -16,6 +16,9 @@ export const amounts = (byCurrency) =>
     .join(" + ");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const words = (code) => code.replaceAll("_", " ");
+/** The function key is the app's own admin key, which names no person. */
+export const byWhom = (caller) =>
+  `by ${caller === "function key" ? "someone with the shared admin key" : caller}`;
 export const sentenceCase = (code) => words(code).replace(/^./, (first) => first.toUpperCase());
 export const moment = (text) => Date.parse(text) / 1000;
 export const isoTime = (at) => new Date(Math.floor(at) * 1000).toISOString().replace(".000", "");

@@ -4,52 +4,43 @@ import { linkTo } from "./address.js";
 import { severityTone, urgency, withCode } from "./advice.js";
 import { h } from "./dom.js";
 import { amounts, counted, duration, moment, number, percent, sum } from "./format.js";
-import { facts, figure, note, sign } from "./parts.js";
+import { facts, figure, note, panel, sign } from "./parts.js";
 import { worstFirst } from "./pools.js";
 
 const MOST_CONCERNS = 5;
 
-/** `jobs` are the batch jobs that have been read. A verdict that was read long ago is shown as past. */
-export function health({ status, old }, jobs) {
+/** A verdict that was read long ago is shown as past. */
+export function health({ status, old }) {
   const { verdict } = status;
-  const unfinished = jobs.filter((job) => !job.finished_at);
-  const stuck = unfinished.filter((job) => job.notes.some((entry) => entry.needs_person)).length;
-  const aboutJobs = stuck > 0 && ` ${counted(stuck, "batch job")} ${stuck === 1 ? "needs" : "need"} someone.`;
-  const tone = old ? "quiet" : severityTone(stuck && verdict.worst === null ? "warning" : verdict.severity);
-  const found = concerns(status, unfinished);
+  const tone = old ? "quiet" : severityTone(verdict.severity);
+  const found = concerns(status);
   return h(
     `section.panel.${tone}`,
     { id: "health", "aria-labelledby": "health-title" },
-    h(
-      "h2",
-      { id: "health-title" },
-      sign(tone),
-      h("span", {}, old && "Was: ", withCode(verdict.text), aboutJobs),
-    ),
+    h("h2", { id: "health-title" }, sign(tone), h("span", {}, old && "Was: ", withCode(verdict.text))),
     found.length > 0 && h("ul.concerns", {}, found.slice(0, MOST_CONCERNS)),
     found.length > MOST_CONCERNS &&
       note(`${number(found.length - MOST_CONCERNS)} more are in the lists below.`),
   );
 }
 
-/** One line for each pool and each job that has a warning. */
-function concerns({ pools }, jobs) {
-  const ofPools = worstFirst(pools).map((pool) => concern(`Pool ${pool}`, { pool }, pools[pool].warnings));
-  const ofJobs = jobs.map((job) => concern(`Job ${job.name}`, { job: job.id }, job.notes));
-  return [...ofPools, ...ofJobs].filter(Boolean);
+/** One line for each pool that has a warning. */
+function concerns({ pools }) {
+  return worstFirst(pools)
+    .map((pool) => concern(pool, pools[pool].warnings))
+    .filter(Boolean);
 }
 
-function concern(name, parameters, entries) {
-  const warnings = entries.filter((entry) => entry.severity);
+function concern(pool, warnings) {
   const worst = warnings.find((entry) => entry.needs_person) ?? warnings[0];
-  const href = linkTo(parameters);
+  const href = linkTo({ pool });
   return (
     worst &&
     h(
       "li.title",
       { "data-key": href },
       sign(severityTone(worst.severity)),
-      h("a", { href }, name),
+      h("a", { href }, `Pool ${pool}`),
       h("span", {}, facts(...new Set(warnings.map(({ label }) => label)))),
       urgency(worst),
     )
@@ -65,32 +56,32 @@ export function totals(status) {
   const oldImage = sum(sets, (set) => set.stale);
   const evictions = sum(pools, (pool) => pool.evictions);
   const supply = facts(
-    all.missing && `${number(all.missing)} missing`,
     all.upcoming && `${number(all.upcoming)} on the way`,
+    all.short && `${number(all.short)} short`,
     all.spare && `${number(all.spare)} spare`,
   );
+  const readiness = all.missing ? `${number(all.missing)} not ready` : "all are ready";
   const figures = h(
     "dl.totals",
     {},
-    figure("Wanted nodes ready", `${number(all.ready)} of ${number(all.wanted)}`, supply || "none missing"),
+    figure("Wanted nodes ready", `${number(all.ready)} of ${number(all.wanted)}`, supply || readiness),
     figure("Busy nodes", number(all.busy), "running work now"),
-    waitingFigure(all.waiting, pools, status.now),
+    waitingFigure(all, pools, status.now),
     figure("On an old image", number(oldImage), `of ${counted(nodes, "node")}`),
     figure("Spot share", nodes ? percent(spot, nodes) : "–", `${counted(evictions, "eviction")} so far`),
     costFigure(all),
   );
-  return h("section.panel", { id: "totals", "aria-label": "Totals" }, figures);
+  return panel("totals", "All pools together", null, figures);
 }
 
-function waitingFigure(byNoun, pools, now) {
+function waitingFigure({ waiting: byNoun, unknown_queues: unknownQueues }, pools, now) {
+  const unknown = unknownQueues > 0 && `${counted(unknownQueues, "queue")} cannot be seen`;
   const counts = Object.entries(byNoun).filter(([, count]) => count > 0);
-  if (!counts.length) {
-    const isUnknown = pools.some((pool) => pool.warnings.some(({ code }) => code === "source"));
-    return figure("Waiting", isUnknown ? "–" : "0", isUnknown ? "a queue cannot be read" : "nothing waits");
-  }
+  if (!counts.length) return figure("Waiting", unknown ? "Unknown" : "0", unknown || "nothing waits");
   const starts = pools.filter((pool) => pool.waiting_since).map((pool) => moment(pool.waiting_since));
   const longest = starts.length > 0 && `the longest for ${duration(moment(now) - Math.min(...starts))}`;
-  return figure("Waiting", counts.map(([noun, count]) => counted(count, noun)).join(", "), longest);
+  const work = counts.map(([noun, count]) => counted(count, noun)).join(", ");
+  return figure("Waiting", work, facts(longest, unknown));
 }
 
 function costFigure({ hourly_cost: byCurrency, unpriced_pools: unpriced }) {

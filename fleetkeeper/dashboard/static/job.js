@@ -3,16 +3,19 @@
 import { linkTo } from "./address.js";
 import { explanations, withCode } from "./advice.js";
 import { h } from "./dom.js";
-import { ago, counted, duration, moment, number, words } from "./format.js";
+import { ago, byWhom, counted, duration, moment, number, words } from "./format.js";
 import { jobProgress, jobVerdict, notRunning, toneOf } from "./jobs.js";
 import { badge, choice, facts, markOld, note, panel, sign, whenRead } from "./parts.js";
 
 /** The lists of tasks. A job opens on the first of them that has any task. */
 const FILTERS = new Map([
-  ["failed", { label: "Failed", count: (job) => job.tasks.failed, none: "No task has run out of retries." }],
+  [
+    "failed",
+    { label: "Out of retries", count: (job) => job.tasks.failed, none: "No task has run out of retries." },
+  ],
   [
     "failing",
-    { label: "Failing", count: (job) => job.failing, none: "No task with retries left has failed." },
+    { label: "Being retried", count: (job) => job.failing, none: "No task with retries left has failed." },
   ],
   ["all", { label: "All", count: (job) => job.count }],
 ]);
@@ -40,7 +43,7 @@ export function jobPanels(source, id, reading, asked) {
 function summary(job, now) {
   const [tone, label] = jobVerdict(job);
   const details = facts(
-    `submitted ${ago(job.submitted_at, now)}${job.submitted_by ? ` by ${job.submitted_by}` : ""}`,
+    `submitted ${ago(job.submitted_at, now)}${job.submitted_by ? ` ${byWhom(job.submitted_by)}` : ""}`,
     job.finished_at && `ended ${ago(job.finished_at, now)}`,
     job.attempts.failed && `${counted(job.attempts.failed, "attempt")} failed`,
     job.attempts.lost && `${counted(job.attempts.lost, "attempt")} lost`,

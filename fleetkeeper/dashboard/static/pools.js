@@ -6,6 +6,13 @@ import { h } from "./dom.js";
 import { ago, ahead, counted, fullClock, moment, money, number, words } from "./format.js";
 import { badge, bar, facts, panel, sign } from "./parts.js";
 
+/** What Fleetkeeper may do to a pool, by the pool's `mode`. */
+const MODES = new Map([
+  ["observe", "Fleetkeeper only watches this pool"],
+  ["grow", "Fleetkeeper may add nodes, and never updates or deletes one"],
+  ["manage", "Fleetkeeper may add, update and delete nodes"],
+]);
+
 /** The pools' names. */
 export function worstFirst(pools) {
   const rank = (name) => severityRank(pools[name].condition.severity);
@@ -37,6 +44,7 @@ export function poolList({ status, old }, chosen) {
     const pool = status.pools[name];
     const [tone, label] = verdict(pool, old);
     const kinds = [...new Set(pool.in_force.map(({ kind }) => kind))];
+    const wanted = pool.queue_unknown ? "size kept as it is" : `${number(pool.wanted)} wanted`;
     const link = h(
       "a.entry",
       { href: linkTo({ pool: name }), "aria-current": name === chosen && "true" },
@@ -49,7 +57,7 @@ export function poolList({ status, old }, chosen) {
       h(
         "span.title",
         {},
-        h("span.note", {}, facts(`${number(pool.ready)} ready`, `${number(pool.wanted)} wanted`)),
+        h("span.note", {}, facts(`${number(pool.ready)} ready`, wanted)),
         kinds.map((kind) => badge(words(kind), "manual")),
       ),
       h("span.reason", {}, [pool.condition.text, ...troubles(pool).map(({ text }) => text)].join(" ")),
@@ -63,7 +71,6 @@ export function poolAccount(name, { status, now, old }) {
   const pool = status.pools[name];
   const details = facts(
     pool.serves,
-    `${pool.mode} mode`,
     pool.hourly_cost !== null && `${money(pool.hourly_cost, pool.currency)} an hour`,
     pool.evictions && counted(pool.evictions, "eviction"),
     pool.updated_at && `checked ${ago(pool.updated_at, now)}`,
@@ -74,6 +81,7 @@ export function poolAccount(name, { status, now, old }) {
     [conditionBadge(pool, old), h("span.note.details", {}, details)],
     poolStory(pool, now),
     pool.forecast && forecast(pool.forecast),
+    !pool.paused && h("p.note.mode", {}, `${MODES.get(pool.mode)} (mode: ${pool.mode}).`),
   );
 }
 

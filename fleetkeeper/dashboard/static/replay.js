@@ -1,6 +1,6 @@
 // The report: the same panels over a recording of each case, with a slider for the moment shown.
 
-import { withStatuses } from "./chart.js";
+import { withGaps, withStatuses } from "./chart.js";
 import { h } from "./dom.js";
 import { clock, countTimeFrom, fullClock, moment } from "./format.js";
 import { badge, button, note, panel, sign } from "./parts.js";
@@ -47,12 +47,13 @@ function moveTo(at) {
 }
 
 /** A source as view.js describes it. */
-function recordedSource({ frames, marks, samples, started_at: startedAt }) {
+function recordedSource({ frames, marks, samples, queue_unknown_at: unknownAt, started_at: startedAt }) {
   const { status, jobs, tasks, pools } = frames[index];
   const statuses = frames.slice(0, index + 1).map((frame) => frame.status);
   const reading = (value, problem = "") => ({ value: value ?? null, old: null, problem });
   const now = moment(status.now);
-  const samplesSoFar = (name) => samples[name].filter(([at]) => at <= now);
+  const samplesSoFar = (name) =>
+    withGaps({ samples: samples[name], queue_unknown_at: unknownAt[name] }).filter(([at]) => at <= now);
   return {
     status,
     now,

@@ -58,8 +58,8 @@ function scaleSet(name, set, currency, groups, now) {
   return h(
     "article",
     { "data-key": name },
-    h("header", {}, title, set.models.at_most > 1 && slots(set.models)),
-    lastError(set.last_error, now),
+    h("header", {}, title, set.has_model_limit && set.models.at_most > 1 && slots(set.models)),
+    lastError(set, now),
     groups,
   );
 }
@@ -83,13 +83,12 @@ function slots({ at_least: least, at_most: most }) {
   );
 }
 
-function lastError(error, now) {
+function lastError({ last_error: error, halted }, now) {
   if (!error) return null;
+  // A halted rollout waits for a working image, and not for another try.
+  const next = !halted && nextTry(error.retry_at, now);
   const summary = error.live
-    ? [
-        h("strong", {}, error.code),
-        ` · ${facts(error.at && ago(error.at, now), nextTry(error.retry_at, now))}`,
-      ]
+    ? [h("strong", {}, error.code), ` · ${facts(error.at && ago(error.at, now), next)}`]
     : facts(`Past error, ${ago(error.at ?? error.retry_at, now)}: ${error.code}`, "nothing waits on it");
   return h(error.live ? "details.error" : "details.error.past", {}, h("summary", {}, summary), error.message);
 }
@@ -100,8 +99,7 @@ function modelGroups(setName, set, nodes, models, cells) {
     .sort(([a], [b]) => b - a)
     .map(([id, group]) => {
       const model = models.find((entry) => (id === Infinity ? entry.latest : entry.id === id));
-      const label =
-        id === Infinity ? "Newest image" : id < 0 ? "Old image, version unknown" : `Old image, version ${id}`;
+      const label = imageLabel(id, models);
       return h(
         "div.model",
         { "data-key": id },
@@ -119,10 +117,17 @@ function modelGroups(setName, set, nodes, models, cells) {
     });
 }
 
-function modelNote(group, model, lacks) {
+function imageLabel(id, models) {
+  if (id === Infinity) return "Newest image";
+  if (id < 0) return "Old image, version unknown";
+  const latest = models.find((entry) => entry.latest);
+  return latest?.id > id ? `Old image, ${counted(latest.id - id, "change")} behind` : "Old image";
+}
+
+function modelNote(group, model, laterChange) {
   const text = facts(
     counted(group.length, "node"),
-    lacks && `lacks: ${lacks}`,
+    laterChange && `from before the latest change (${laterChange})`,
     model?.changes.length && `changed: ${model.changes.join("; ")}`,
     model?.caller && `by ${model.caller}`,
   );

@@ -2,7 +2,7 @@
 
 import { address } from "./address.js";
 import { get } from "./api.js";
-import { withStatuses } from "./chart.js";
+import { withGaps, withStatuses } from "./chart.js";
 import { clock, isoTime, moment } from "./format.js";
 import { USUAL_SECONDS } from "./past.js";
 
@@ -113,25 +113,25 @@ async function loadHistory(pool, limit, { since, until }) {
 
 /** Marks come from going through the history, so a chart of more than six hours has none. */
 async function loadChart(name, seconds, until) {
-  const [{ samples }, { marks }] = await Promise.all([
+  const [stored, { marks }] = await Promise.all([
     get(["pools", name, "samples"], { since: isoTime(until - seconds), until: isoTime(until) }),
     seconds <= USUAL_SECONDS ? get(["pools", name, "marks"], { until: Math.floor(until) }) : { marks: [] },
   ]);
-  return { samples, marks };
+  return { samples: withGaps(stored), marks };
 }
 
 /** Only the first read asks for every mark, which means going through six hours of history. */
 async function loadRecentChart(name, statuses, last) {
   const now = moment(statuses.at(-1).now);
   const since = last ? last.until - MARK_OVERLAP_SECONDS : null;
-  const [{ samples }, recent] = await Promise.all([
+  const [stored, recent] = await Promise.all([
     get(["pools", name, "samples"]),
     get(["pools", name, "marks"], { since }),
   ]);
   const start = now - USUAL_SECONDS;
   const earlier = (last?.marks ?? []).filter(({ at }) => at < recent.since && moment(at) >= start);
   return {
-    samples: withStatuses(samples, name, statuses).filter(([at]) => at >= start),
+    samples: withStatuses(withGaps(stored), name, statuses).filter(([at]) => at >= start),
     marks: [...earlier, ...recent.marks],
     until: now,
   };

@@ -2,15 +2,28 @@
 
 import { withCode } from "./advice.js";
 import { h } from "./dom.js";
-import { clockName, counted, datedClock, datedMoment, moment, number, sentenceCase } from "./format.js";
+import {
+  byWhom,
+  clockName,
+  counted,
+  datedClock,
+  datedMoment,
+  moment,
+  number,
+  sentenceCase,
+} from "./format.js";
 import { badge, facts, listEnd, note, panel, sign } from "./parts.js";
 
 /** The most that the app gives in one reply. */
 export const MOST_DECISIONS = 1000;
 
 const ACTIONS = new Map([
-  ["grow", ["good", "Grow"]],
-  ["start", ["good", "Start"]],
+  ["grow", ["quiet", "Ask for"]],
+  ["start", ["quiet", "Start"]],
+  ["close", ["quiet", "Stop new work on"]],
+  ["reopen", ["quiet", "Allow new work on"]],
+  ["queue_unknown", ["warn", "Cannot see the queue"]],
+  ["queue_known", ["good", "Sees the queue again"]],
   ["upgrade", ["active", "Upgrade"]],
   ["reimage", ["active", "Reimage"]],
   ["model", ["active", "New image or settings"]],
@@ -35,13 +48,12 @@ export function timeline(decisions, at, limit, showMore, now) {
     { tabindex: 0, "aria-label": "History, newest first" },
     decisions.map((decision) => entry(decision, now)),
   );
+  const when = at === null ? "" : " around then";
   return panel(
     "timeline",
     timelineTitle(at),
     at === null && h("span.note", {}, clockName()),
-    decisions.length
-      ? list
-      : note(at === null ? "Nothing has happened yet." : "Nothing changed around then."),
+    decisions.length ? list : note(`No change to this pool or its nodes is on record${when}.`),
     decisions.length >= limit &&
       listEnd(`The latest ${number(decisions.length)}.`, limit < MOST_DECISIONS && showMore),
   );
@@ -53,7 +65,7 @@ function entry(decision, now) {
   const where = facts(
     decision.count > 0 && counted(decision.count, "node"),
     decision.scale_set,
-    decision.by && `by ${decision.by}`,
+    decision.by && byWhom(decision.by),
   );
   return h(
     "li",

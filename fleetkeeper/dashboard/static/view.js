@@ -85,7 +85,7 @@ export function searchBox(redraw) {
 /** The page's `content`, and the `title` of what the address asks for. */
 export function fleetView(source, redraw) {
   const { status, old } = source;
-  if (!Object.keys(status.pools).length) return { title: null, content: markOld(health(source, []), old) };
+  if (!Object.keys(status.pools).length) return { title: null, content: markOld(health(source), old) };
   const change = (changes) => {
     Object.assign(choices, changes);
     redraw();
@@ -99,7 +99,7 @@ export function fleetView(source, redraw) {
     status.quotas.length > 0 && markOld(quotaList(status.quotas, source.now), old),
   ];
   const content = [
-    markOld(health(source, jobs?.value ?? []), old),
+    markOld(health(source), old),
     markOld(totals(status), old),
     h(
       "div.columns",

@@ -37,6 +37,11 @@ def place_key(subscription: str, region: str) -> str:
     return f"{subscription}|{region}".lower()
 
 
+def region_of(place: str) -> str:
+    """Return the region in a `place_key`."""
+    return place.partition("|")[2]
+
+
 def guess_key(name: str) -> str:
     """Return the key under which a quota's limit is guessed in nodes, where Azure gives no figures."""
     return key_of(name) + _GUESS_SUFFIX

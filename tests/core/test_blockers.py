@@ -38,7 +38,7 @@ def test_a_forced_removal_is_not_said_to_be_kept_back_by_protection():
     node = replace(BUSY, vm=replace(VM, protected_from_actions=True), order="force_remove")
     node = closed_for(node, "force_remove", "c", 200)
     assert ready_for("remove", node, POOL, 200)
-    assert outlook(node, 200) == "It will be deleted with its scale set's next batch."
+    assert outlook(node, 200) == "It will be deleted shortly."
 
 
 def test_a_scale_in_is_not_promised_a_drain_timeout_that_never_comes():

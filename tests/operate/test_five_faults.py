@@ -69,15 +69,19 @@ async def test_a_bad_image_stays_the_present_error_and_the_advice_is_the_way_bac
     assert "the last good one" in warning.help and "1.0.2" not in warning.help
 
 
-@simulated
-async def test_a_job_that_keeps_failing_is_in_the_verdict_however_many_jobs_are_newer(world):
-    workers = world.add_set("workers", 1)
+async def batch_node(world, workers):
     await world.configure(batch=pool(workers, demand="jobs", min_nodes=1, max_nodes=1))
     await world.run_for(5)
     app, vm = world.app, workers.vms[0]
     token = await tokens.join(app, "batch", vm.vm_id, await tokens.new_join_token(app, "batch"))
     node = Puppet(world, vm, token)
     world.guests.staff([workers], lambda _: node)
+    return node
+
+
+@simulated
+async def test_a_job_that_keeps_failing_is_in_the_verdict_however_many_jobs_are_newer(world):
+    app, node = world.app, await batch_node(world, world.add_set("workers", 1))
     job = await submit(
         app,
         Submission(pool="batch", name="render", count=1, command=["x"], failed_retries=None, failed_delay=5),
@@ -99,6 +103,23 @@ async def test_a_job_that_keeps_failing_is_in_the_verdict_however_many_jobs_are_
     assert "render" not in (await explained(app, [await get_job(app, newer)]))[0].why
 
 
+@simulated
+async def test_a_pools_status_names_five_troubled_jobs_and_counts_the_rest(world):
+    node = await batch_node(world, world.add_set("workers", 1, size="Standard_D16s_v5"))
+    for number in range(7):
+        job = Submission(pool="batch", name=f"job-{number}", count=2, command=["x"], failed_retries=0)
+        await submit(world.app, job)
+        await world.run_for(1)
+    claimed = await node.claim()
+    first_tasks = [each for each in claimed if each.split(".")[-2] == "0"]
+    still_running = [each for each in claimed if each not in first_tasks]
+    await node.claim(holding=still_running, done=[Result(each, "exited", 1, "") for each in first_tasks])
+    await world.run_for(31)
+    warnings = (await world.status()).pools["batch"].warnings
+    assert [each.text.partition(":")[0] for each in warnings] == [f"Job job-{number}" for number in range(5)]
+    assert warnings[-1].text.endswith("2 newer jobs also need someone.")
+
+
 @pytest.mark.parametrize(
     ("quota", "other_way"), [("cores", "another region"), ("standardDSv5Family", "another family")]
 )
@@ -111,7 +132,7 @@ async def test_a_full_quota_says_where_and_how_much_to_ask_for(world, quota, oth
     assert warning.text.endswith("in eastus.") and other_way in warning.help
     assert "in eastus from 8 to at least 20 vCPUs" in warning.help
     (grown,) = story.decisions("grow")
-    assert "3 nodes cannot be added. linux cannot grow past Azure's quota" in grown.reason
+    assert "3 more nodes cannot be added. linux cannot grow past Azure's quota" in grown.reason
 
 
 @simulated

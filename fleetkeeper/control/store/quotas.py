@@ -10,7 +10,7 @@ from fleetkeeper.control.store import storage
 from fleetkeeper.control.store.storage import Stored
 from fleetkeeper.control.wake import wake
 from fleetkeeper.core.nouns import quota_title
-from fleetkeeper.core.quota import QuotaState, key_of, place_key, unit_of
+from fleetkeeper.core.quota import QuotaState, key_of, place_key, region_of, unit_of
 from fleetkeeper.core.status import QuotaStatus
 
 _PARTITION = "quotas"
@@ -75,7 +75,7 @@ def describe(states: dict[str, QuotaState]) -> list[QuotaStatus]:
     return [
         QuotaStatus(
             subscription=place.partition("|")[0],
-            region=place.partition("|")[2],
+            region=region_of(place),
             name=quota.name,
             title=quota_title(quota.name),
             limit=quota.limit,

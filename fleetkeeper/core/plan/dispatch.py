@@ -273,7 +273,7 @@ def _why_it_grows(sizing: Sizing) -> str:
     limits = [why.text for why in sizing.proposals.why if row_of(why.code).explains == "shortage"]
     if not sizing.unmet or not limits:
         return sizing.cause
-    return f"{sizing.cause} {counted(sizing.unmet, 'node[s]')} cannot be added. {limits[-1]}"
+    return f"{sizing.cause} {counted(sizing.unmet, 'more node[s]')} cannot be added. {limits[-1]}"
 
 
 def _reasons_of(nodes: list[Node]) -> str:

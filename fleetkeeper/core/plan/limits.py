@@ -106,7 +106,7 @@ class Limits:
             why = Why("set_max_nodes", text, scale_set, ceiling=max_nodes)
             yield Limit(max_nodes - taken, why, is_ceiling=True)
         if scale_set.halted:
-            text = f"{label} gets one new VM at a time, because no VM has come up on its new image."
+            text = f"{label} still tries its new image on one new VM at a time, in case it starts to work."
             why = Why("bad_model", text, scale_set)
             yield Limit(1 - sum(map(self.being_tried, siblings)), why)
 

@@ -14,8 +14,7 @@ from fleetkeeper.core.plan.proposals import Proposals, Why
 from fleetkeeper.core.plan.silent_vms import silent_vms
 from fleetkeeper.core.plan.view import OfferingPlan, PoolView, SetPlan
 from fleetkeeper.core.plan.why_bad_image import bad_image_advice
-from fleetkeeper.core.plan.why_quota import region_of
-from fleetkeeper.core.quota import Quota, unit_of
+from fleetkeeper.core.quota import Quota, region_of, unit_of
 
 _PUSH_AGAIN = "Check that the program which reports waiting jobs is running, and that its key is valid."
 _NO_SPOT = "SpotFeatureNotEnabled"

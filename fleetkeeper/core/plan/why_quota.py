@@ -3,7 +3,7 @@
 from collections import Counter
 
 from fleetkeeper.core.nouns import quota_title
-from fleetkeeper.core.quota import ADDRESSES, REGIONAL, SPOT, QuotaState, key_of, unit_of
+from fleetkeeper.core.quota import ADDRESSES, REGIONAL, SPOT, QuotaState, key_of, region_of, unit_of
 
 _OTHER_WAYS = {
     key_of(REGIONAL): "VMs in another region would also help.",
@@ -11,11 +11,6 @@ _OTHER_WAYS = {
     key_of(ADDRESSES): "VMs with no public address would also help.",
 }
 _OTHER_WAY_FOR_A_FAMILY = "A VM size of another family would also help."
-
-
-def region_of(place: str) -> str:
-    """Return the region in a `place_key`."""
-    return place.partition("|")[2]
 
 
 def quota_advice(state: QuotaState, name: str, place: str) -> str:

@@ -55,16 +55,18 @@ export function totals(status) {
   const spot = sum(sets, (set) => (set.spot ? set.nodes : 0));
   const oldImage = sum(sets, (set) => set.stale);
   const evictions = sum(pools, (pool) => pool.evictions);
+  // These nodes are there, but take no work, as while they wait to be reimaged.
+  const notReady = all.missing - all.upcoming - all.short;
   const supply = facts(
     all.upcoming && `${number(all.upcoming)} on the way`,
     all.short && `${number(all.short)} short`,
+    notReady > 0 && `${number(notReady)} up but not ready`,
     all.spare && `${number(all.spare)} spare`,
   );
-  const readiness = all.missing ? `${number(all.missing)} not ready` : "all are ready";
   const figures = h(
     "dl.totals",
     {},
-    figure("Wanted nodes ready", `${number(all.ready)} of ${number(all.wanted)}`, supply || readiness),
+    figure("Wanted nodes ready", `${number(all.ready)} of ${number(all.wanted)}`, supply || "all are ready"),
     figure("Busy nodes", number(all.busy), "running work now"),
     waitingFigure(all, pools, status.now),
     figure("On an old image", number(oldImage), `of ${counted(nodes, "node")}`),

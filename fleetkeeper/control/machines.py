@@ -1,6 +1,7 @@
 """Which VMs a `machines` section gets in this subscription: their region, sizes and number."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -19,13 +20,15 @@ from fleetkeeper.control.store.prices import fetch_prices, stored_prices
 from fleetkeeper.control.store.quotas import load_quotas
 from fleetkeeper.control.store.sizes import skus_of
 from fleetkeeper.core.cloud import Selection, Sku, Usage, price_key
-from fleetkeeper.core.quota import key_of, place_key, unit_of
+from fleetkeeper.core.quota import QuotaState, foreign_usages, key_of, place_key, unit_of
 from fleetkeeper.core.size_choice import RANKING_CURRENCY, NoSizeFits, any_fits, choose, headroom
 from fleetkeeper.formats.machines import MachineOffering, MachinesReport, QuotaToRaise
 
 _CHECK_TIMEOUT = 25.0
 _PRICES_TIMEOUT = 20.0
 """How long a person who asks about machines is kept waiting for a first price list."""
+
+_ReadUsages = Callable[[App, str, str, bool], Awaitable[list[Usage]]]
 
 
 class _Market(NamedTuple):
@@ -40,7 +43,7 @@ class _Market(NamedTuple):
 
 async def select(app: App, machines: Machines) -> Selection:
     """Choose the sizes for a pool. This raises `AzureError` or `Deferred`, and never waits for prices."""
-    market = await _read_market(app, machines)
+    market = await _read_market(app, machines, _usages_or_learnt)
     return _selection(machines, market, await stored_prices(app, market.region, RANKING_CURRENCY))
 
 
@@ -52,7 +55,7 @@ async def describe(app: App, machines: Machines) -> MachinesReport:
     """Say what a pool with this section would get, before there is such a pool."""
     machines = machines.with_defaults(*settings.machine_defaults(app.settings))
     try:
-        market = await _read_market(app, machines)
+        market = await _read_market(app, machines, _usages)
     except (AzureError, Deferred) as error:
         raise Refused(
             f"Azure did not say which VMs this subscription can have ({error}). Try again."
@@ -118,27 +121,39 @@ def _selection(machines: Machines, market: _Market, prices: dict[str, float]) ->
         return replace(selection, problem=str(problem))
 
 
-async def _read_market(app: App, machines: Machines) -> _Market:
+async def _read_market(app: App, machines: Machines, read_usages: _ReadUsages) -> _Market:
     group_id, subnet_id = machines.place()
     settings.own_url(app.settings)  # This refuses if a new VM could not be told where to call.
     subscription, subnet = subscription_of(group_id), await app.compute.subnet(subnet_id)
     takes_addresses = subnet.gives_addresses(machines.public_ip)
     skus = await skus_of(app, subscription, subnet.region, suffice=partial(any_fits, machines))
-    return _Market(
-        subnet.region, takes_addresses, skus, await _usages(app, subscription, subnet.region, takes_addresses)
-    )
+    usages = await read_usages(app, subscription, subnet.region, takes_addresses)
+    return _Market(subnet.region, takes_addresses, skus, usages)
 
 
 async def _usages(app: App, subscription: str, region: str, with_addresses: bool) -> list[Usage]:
     """Return the Usage API's figures. Where the app's role does not reach those, refusals have shown some."""
-    stored = (await load_quotas(app)).get(place_key(subscription, region))
-    learnt = {key: quota for key, quota in stored.value.quotas.items() if not quota.step} if stored else {}
-    usages = {key: Usage(quota.name, quota.limit, quota.foreign) for key, quota in learnt.items()}
-    with suppress(AzureError, Deferred):
-        for usage in await app.compute.usages(subscription, region, with_addresses=with_addresses):
-            key = key_of(usage.name)
-            usages[key] = replace(usage, used=learnt[key].foreign) if key in learnt else usage
-    return list(usages.values())
+    try:
+        figures = await app.compute.usages(subscription, region, with_addresses=with_addresses)
+    except AzureError as error:
+        if error.failure.kind != "auth":
+            raise
+        figures = []
+    # The claims are read last, so that they cover every VM of ours that Azure has counted.
+    return await _without_own_use(app, place_key(subscription, region), figures)
+
+
+async def _usages_or_learnt(app: App, subscription: str, region: str, with_addresses: bool) -> list[Usage]:
+    """Like `_usages`, but never fail. A pool that needs VMs is better off with old figures than with none."""
+    try:
+        return await _usages(app, subscription, region, with_addresses)
+    except (AzureError, Deferred):
+        return await _without_own_use(app, place_key(subscription, region), [])
+
+
+async def _without_own_use(app: App, place: str, figures: list[Usage]) -> list[Usage]:
+    stored = (await load_quotas(app)).get(place)
+    return foreign_usages(stored.value if stored else QuotaState(), figures)
 
 
 async def _prices_now(app: App, region: str, currency: str) -> dict[str, float]:

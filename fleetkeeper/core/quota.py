@@ -233,6 +233,20 @@ def with_figures(state: QuotaState, usage: Usage, at: float, probe_at: float) ->
     return state.with_quota(key, quota)
 
 
+def foreign_usages(state: QuotaState, figures: list[Usage]) -> list[Usage]:
+    """Return each quota that is learnt or is among Azure's new `figures`, with only what no claim uses."""
+    learnt = {key: quota for key, quota in state.quotas.items() if not quota.step}
+    usages = {key: Usage(quota.name, quota.limit, quota.foreign) for key, quota in learnt.items()}
+    for usage in figures:
+        key = key_of(usage.name)
+        foreign = max(0, usage.used - state._claimed[key])
+        if key in learnt:
+            # Azure may still count VMs that a pool has just deleted.
+            foreign = min(foreign, learnt[key].foreign)
+        usages[key] = replace(usage, used=foreign)
+    return list(usages.values())
+
+
 def with_usage_api(state: QuotaState, usages: list[Usage], at: float, retry_interval: float) -> QuotaState:
     """Take in the Usage API's figures. They may lag, so a due probe is spared only if they hold no news."""
     drawn_on = {key for claim in state.claims.values() for key in claim.keys}

@@ -145,5 +145,8 @@ class Ledger(Protocol):
     def after_failure(self, write: Intent, state: SetState) -> SetState:
         """Learn from a write that Azure refused or that failed, for example that a call is not served."""
 
+    def bad_image_advice(self, state: SetState) -> str | None:
+        """Say how to get the set off an image on which no VM comes up, if the driver knows a way."""
+
     def failure_kind(self, code: str) -> FailureKind:
         """Return the kind of the error code that a failed VM shows."""

@@ -100,6 +100,10 @@ class NodePoolLedger(CountedLedger):
     def after_failure(self, write: Intent, state: SetState) -> SetState:
         return state
 
+    def bad_image_advice(self, state: SetState) -> str | None:
+        """AKS chooses a node pool's image itself."""
+        return None
+
     def failure_kind(self, code: str) -> FailureKind:
         return classify(None, {"code": code}).kind
 

@@ -150,6 +150,9 @@ class MachinesLedger:
             state, backoffs=state.backoffs | {scope_of("grow", each.name): backoff for each in alike}
         )
 
+    def bad_image_advice(self, state: SetState) -> str | None:
+        return "Set a working image, or the last good one, under `machines` in the pool's configuration."
+
     def failure_kind(self, code: str) -> FailureKind:
         return with_addresses_as_a_quota(classify(None, {"code": code})).kind
 

@@ -4,19 +4,15 @@ import shlex
 
 from fleetkeeper.config.set_ids import SetRef, az_vmss
 from fleetkeeper.core.model_history import ModelHistory
-from fleetkeeper.core.why_codes import AFTER_A_WORKING_IMAGE
 
 
-def bad_image_advice(ref: SetRef, models: ModelHistory) -> str | None:
-    """Return None where nothing more exact can be said than the usual advice."""
-    if ref.is_machines:
-        how = "Set a working image, or the last good one, under `machines` in the pool's configuration."
-    elif not ref.cluster and (settings := _earlier_image(models)):
-        command = f"{az_vmss('update', ref)} --set {shlex.join(settings)}"
-        how = f"Give the scale set a working image in Azure. To go back to the one before, run `{command}`."
-    else:
+def way_back(ref: SetRef, models: ModelHistory) -> str | None:
+    """Return None unless a command can put the image from before back."""
+    settings = _earlier_image(models)
+    if not settings:
         return None
-    return f"{how} {AFTER_A_WORKING_IMAGE}"
+    command = f"{az_vmss('update', ref)} --set {shlex.join(settings)}"
+    return f"Give the scale set a working image in Azure. To go back to the one before, run `{command}`."
 
 
 def _earlier_image(models: ModelHistory) -> list[str]:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from fleetkeeper.compute.arm.classify import classify
 from fleetkeeper.compute.counted.ledger import CountedLedger
+from fleetkeeper.compute.scale_set.bad_image import way_back
 from fleetkeeper.config import SetConfig
 from fleetkeeper.core.cloud import FailureKind, ScaleSet
 from fleetkeeper.core.intents import Call, Intent, Kind
@@ -66,6 +67,9 @@ class ScaleSetLedger(CountedLedger):
         if code == REIMAGE_REFUSED:
             return replace(state, models=state.models.with_latest(reimage_refused=True))
         return state
+
+    def bad_image_advice(self, state: SetState) -> str | None:
+        return way_back(self._entry.ref, state.models)
 
     def failure_kind(self, code: str) -> FailureKind:
         return classify(None, {"code": code}).kind

@@ -13,8 +13,8 @@ from fleetkeeper.core.plan.parking import cannot_park
 from fleetkeeper.core.plan.proposals import Proposals, Why
 from fleetkeeper.core.plan.silent_vms import silent_vms
 from fleetkeeper.core.plan.view import OfferingPlan, PoolView, SetPlan
-from fleetkeeper.core.plan.why_bad_image import bad_image_advice
 from fleetkeeper.core.quota import Quota, region_of, unit_of
+from fleetkeeper.core.why_codes import AFTER_A_WORKING_IMAGE
 
 _PUSH_AGAIN = "Check that the program which reports waiting jobs is running, and that its key is valid."
 _NO_SPOT = "SpotFeatureNotEnabled"
@@ -75,7 +75,8 @@ def _set_troubles(view: PoolView, scale_set: SetPlan) -> Iterator[Why]:
             text = (
                 f"No VM has come up on the new image of {label}. The latest failure: {boot.failure.message}"
             )
-            help = bad_image_advice(scale_set.config.ref, scale_set.state.models)
+            advice = view.snapshot.ledgers[scale_set.key].bad_image_advice(scale_set.state)
+            help = f"{advice} {AFTER_A_WORKING_IMAGE}" if advice else None
             yield Why("boot_failure", text, scale_set, help=help)
     if scale_set.state.spec and (refusal := scale_set.state.spec.leftovers.refusal):
         text = (

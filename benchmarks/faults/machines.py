@@ -44,6 +44,10 @@ def with_machines(config: dict[str, Any], rng: random.Random) -> dict[str, Any]:
         machines["sizes"] = rng.sample(("Standard_D4s_v5", "Standard_D4ads_v5", "Standard_F4s_v2"), 2)
     if "max_hourly_cost" in config:
         config = config | {"max_hourly_cost": config["max_nodes"] * 0.25}
+    if config.get("busy") == "always":
+        config = config | {"busy": "check-in"}
+    if "forecast" in config:
+        config = config | {"warm_budget": rng.choice(("off", "80%", "300%"))}
     kept = {key: value for key, value in config.items() if key not in ("scale_sets", "park_for")}
     return kept | {"machines": machines}
 

@@ -148,6 +148,11 @@ class Pool(Section):
             raise ValueError("machines: a pool takes either machines or scale_sets; make it two pools")
         if not self.owns_size:
             raise ValueError("machines: only Fleetkeeper creates these VMs, so demand cannot be external")
+        if self.busy == "always":
+            raise ValueError(
+                "busy: Fleetkeeper must know when it may delete its machines. Write check-in if the VMs "
+                "say when they are busy, or never if they may be deleted at any time"
+            )
         if self.park_for is not None:
             raise ValueError("park_for: machines are deleted and never parked, so leave it out")
         return self

@@ -45,19 +45,6 @@ async def test_a_failed_boot_is_removed_at_once_and_explained_after_it_has_gone(
 
 
 @simulated
-async def test_under_busy_always_a_failed_boot_is_explained_and_its_vm_is_kept(world):
-    """The set-up script may have started the worker before it failed."""
-    machines = world.add_machines("ci")
-    await world.configure(ci=machines_pool(demand=ONE_NODE, busy="always", max_nodes=1))
-    [guest] = await guests(world, machines, 1)
-    await guest.fail()
-    await world.run_for(300)
-    assert machines.running == [guest.vm]
-    assert (await world.status()).pools["ci"].ready == 0
-    assert "the boot step setup failed" in await why(world)
-
-
-@simulated
 async def test_a_setup_script_that_fails_is_halted_and_the_nodes_that_work_stay(world):
     machines = world.add_machines("ci")
     ci, broken = world.add_ci("ci"), base64.b64encode(b"exit 3")

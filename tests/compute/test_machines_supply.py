@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from fleetkeeper.common.errors import Refused
 from fleetkeeper.config.machines import Machines
 from fleetkeeper.config.parse import parse_config
 from fleetkeeper.control import machines as use_cases
@@ -47,6 +48,22 @@ async def test_a_size_that_azure_has_just_granted_is_found_within_the_quarter_ho
 
 
 @simulated
+async def test_a_pools_own_vms_take_nothing_from_the_number_that_can_run_at_once(world):
+    machines = world.add_machines("p")
+    world.add_ci("p", machines)
+    world.cloud.standalone.limit_like_a_new_subscription(spot_cpus=0)
+    before = await use_cases.describe(world.app, Machines(cpus=2))
+    # Without the Usage API, the pool's passes learn no quota.
+    refusal = world.cloud.refuse(ArmError(500, "InternalServerError", "Something broke."), ["usages"])
+    await configure(world, nodes=2, section={"cpus": 2, "spot": "never", "sizes": ["Standard_D2s_v3"]})
+    await world.wait_for(lambda: len(machines.running) == 2, by=400)
+    with pytest.raises(Refused, match="Try again"):
+        await use_cases.describe(world.app, Machines(cpus=2))
+    refusal.times = 0
+    assert (await use_cases.describe(world.app, Machines(cpus=2))).at_once == before.at_once == 3
+
+
+@simulated
 async def test_the_currency_does_not_change_which_sizes_are_chosen(world, monkeypatch):
     world.add_machines("p")
     in_dollars = await use_cases.describe(world.app, Machines(cpus=4))
@@ -86,10 +103,10 @@ async def test_lists_of_parts_that_are_not_served_are_no_trouble(world):
 
 @simulated
 async def test_machines_have_no_limit_on_their_models(world):
-    await start(world, nodes=0, busy="always")
+    await start(world, nodes=0, mode="grow")
     for count in range(1, 10):
-        await configure(world, nodes=count, busy="always", section={"setup": f"echo {count}"})
+        await configure(world, nodes=count, mode="grow", section={"setup": f"echo {count}"})
         await world.run_for(20)
     shown = await models(world.app, "p", "machines")
     assert (shown.in_use.at_least, shown.limit) == (9, None)
-    assert [why.code for why in (await world.status()).pools["p"].why] == ["busy_always"]
+    assert not [why for why in (await world.status()).pools["p"].why if "model" in why.code]

@@ -22,6 +22,14 @@ def test_a_section_with_nothing_in_it_is_told_how_to_take_the_defaults():
         parsed("")
 
 
+@pytest.mark.parametrize("busy", ["", "busy: always"])
+def test_machines_that_could_never_be_deleted_are_refused(busy):
+    with pytest.raises(Refused, match="busy: Fleetkeeper must know when it may delete"):
+        parse_config(
+            f"pools:\n p:\n  max_nodes: 1\n  demand: {{type: target, nodes: 1}}\n  machines: {{}}\n  {busy}"
+        )
+
+
 def test_a_currency_may_be_in_any_letter_case_and_a_symbol_is_told_what_to_be():
     assert parsed("{}", top="currency: eur").currency == "EUR"
     with pytest.raises(Refused, match="such as USD"):

@@ -26,9 +26,9 @@ async def test_detaching_every_pool_lets_work_on_machines_end_and_then_leaves_no
 
 
 @simulated
-async def test_machines_that_cannot_say_whether_they_work_hold_an_uninstall_up(world):
+async def test_machines_that_the_pool_may_not_delete_hold_an_uninstall_up(world):
     machines = world.add_machines("own")
-    await world.configure(own=pool(demand=1, machines={}, busy="always"))
+    await world.configure(own=pool(demand=1, machines={}, mode="grow"))
     await world.run_for(200)
     await removal.detach(world.app, None)
     await world.run_for(100)

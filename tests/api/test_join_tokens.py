@@ -24,7 +24,7 @@ SCHEDULER_DEMANDS = {
 }
 
 
-async def assert_only_a_silent_agent_is_replaced(world, node):
+async def assert_only_a_silent_agent_is_replaced(world, node, allowed_silence=60):
     join_token = await tokens.new_join_token(world.app, POOL)
     for _ in range(8):
         await world.run_for(20)
@@ -32,7 +32,10 @@ async def assert_only_a_silent_agent_is_replaced(world, node):
         await world.run_for(1)
         with pytest.raises(StateConflict):
             await tokens.join(world.app, POOL, node.vm.vm_id, join_token)
-    await world.run_for(61)
+    await world.run_for(allowed_silence / 2)
+    with pytest.raises(StateConflict):
+        await tokens.join(world.app, POOL, node.vm.vm_id, join_token)
+    await world.run_for(allowed_silence / 2 + 1)
     await tokens.join(world.app, POOL, node.vm.vm_id, join_token)
     with pytest.raises(Unauthorized):
         await node.call()
@@ -52,7 +55,7 @@ async def test_the_join_token_cannot_take_over_a_live_agent_under_a_scheduler(wo
     world.stand_in_for(kind)
     demand = {"type": kind, "address": "https://scheduler.invalid", **SCHEDULER_DEMANDS[kind]}
     [node] = await puppets(world, mode="observe", demand=demand, busy=None)
-    await assert_only_a_silent_agent_is_replaced(world, node)
+    await assert_only_a_silent_agent_is_replaced(world, node, allowed_silence=7 * 60)
 
 
 @simulated

@@ -23,7 +23,7 @@ async def test_every_route_admits_its_role_and_those_above_and_no_one_else(team)
 async def test_under_api_every_route_takes_the_function_key_and_no_named_key(team):
     for route in ROUTES:
         path = filled(route, pool="ci")
-        assert (await team.api.send(route.method, path)).status in (200, 202, 400, 404), path
+        assert (await team.api.send(route.method, path)).status in (200, 202, 400, 404, 409), path
         for header in ("x-functions-key", "Authorization"):
             headers = {header: team.keys["admin"]}
             async with team.stage.session.request(

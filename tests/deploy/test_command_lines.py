@@ -25,7 +25,7 @@ def test_a_command_line_is_found_however_the_code_puts_it_together():
 
 def test_azd_has_every_command_and_flag_that_we_name():
     lines, refused = command_lines("azd"), []
-    assert {("azd", "down", "--purge"), ("azd", "hooks", "run", "postdeploy")} <= set(lines)
+    assert {("azd", "up"), ("azd", "hooks", "run", "postdeploy")} <= set(lines)
     for words, place in lines.items():
         try:
             parse_azd(list(words[1:]))

@@ -1,5 +1,3 @@
-import re
-
 import pytest
 from msgspec.structs import astuple
 
@@ -248,11 +246,9 @@ async def test_a_named_change_is_not_taken_for_a_hidden_one_of_minutes_before(wo
     await story.at(300)
     world.cloud.change_model(scale_set)
     await story.at(400)
-    assert [re.search(r"model \d", each.reason)[0] for each in story.decisions("model")] == [
-        "model 2",
-        "model 3",
-    ]
-    assert "image 1.0.1 -> 1.0.3" in story.decisions("model")[-1].reason
+    hidden, named = story.decisions("model")
+    assert "a value that Azure does not show" in hidden.reason
+    assert "image 1.0.1 -> 1.0.3" in named.reason
 
 
 @simulated(switches=Switches(concurrent_writes="queue", upgrade_replaces_disk=False))

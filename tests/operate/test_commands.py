@@ -42,8 +42,8 @@ async def actions(terminal, name):
 
 async def test_an_app_without_pools_says_what_to_do_next(bare):
     for line, text in {
-        "status": "fleetkeeper init",
-        "why": "fleetkeeper init",
+        "status": "fleetkeeper github connect",
+        "why": "fleetkeeper config apply",
         "nodes": "No nodes.",
         "history": "Nothing has been decided",
         "quota": "No quota is known",

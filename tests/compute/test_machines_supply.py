@@ -8,7 +8,7 @@ from fleetkeeper.common.errors import Refused
 from fleetkeeper.config.machines import Machines
 from fleetkeeper.config.parse import parse_config
 from fleetkeeper.control import machines as use_cases
-from fleetkeeper.control.operator.models import models
+from fleetkeeper.control.operator.models import models, refresh
 from fleetkeeper.simulator.cloud import Timings
 from fleetkeeper.simulator.cloud.errors import ArmError
 from fleetkeeper.simulator.cloud.standalone import MachineSwitches
@@ -61,6 +61,31 @@ async def test_a_pools_own_vms_take_nothing_from_the_number_that_can_run_at_once
         await use_cases.describe(world.app, Machines(cpus=2))
     refusal.times = 0
     assert (await use_cases.describe(world.app, Machines(cpus=2))).at_once == before.at_once == 3
+
+
+@simulated
+async def test_no_vm_is_created_in_a_group_that_has_long_been_unreadable(world):
+    machines, ci = await start(world)
+    await world.run_for(30)
+    world.cloud.refuse(ArmError(500, "InternalServerError", "Try later."), ["list_flexible_vms"], seconds=200)
+    await world.run_for(130)
+    ci.submit(1, 10)
+    await world.run_for(60)
+    assert not machines.created
+    await world.wait_for(lambda: ci.done, by=900)
+
+
+@simulated
+async def test_a_vm_under_notice_that_a_listing_leaves_out_still_counts_toward_the_ceiling(world):
+    machines, _ = await start(world, nodes=12, max_nodes=12)
+    await world.run_for(205)
+    for vm in list(machines.running):
+        world.cloud.evict(vm)
+    world.cloud.faults.partial_list = 1
+    for _ in range(4):
+        await world.run_for(6)
+        await refresh(world.app, "p", "machines")
+        assert len(machines.vms) == 12
 
 
 @simulated

@@ -27,6 +27,7 @@ _SWEEP_IF_IN_DOUBT_AFTER = SWEEP_EVERY - 5
 """This is a little under the time between two listings, so that an early listing does not skip a look."""
 _SWEEP_ANYWAY_EVERY = 6 * 3600.0
 """Leftovers are looked for this often even if nothing has happened, in case a stored row was lost."""
+_LISTING_GOOD_FOR = 60.0
 
 
 class MachinesGroup:
@@ -122,8 +123,12 @@ class MachinesGroup:
     async def prepare(self, write: Launch | Trim) -> Launch | Trim | None:
         if isinstance(write, Launch):
             # If the section has changed since the last listing, the launch's size may not fit it any more.
-            is_current = write.notes["model"] == model_hash(self._entry)
-            return replace(write, sent_count=write.count) if is_current else None
+            if write.notes["model"] != model_hash(self._entry):
+                return None
+            if self._deployment.now() - float(write.notes["listed_at"]) > _LISTING_GOOD_FOR:
+                # This raises if the group cannot be read. New VMs there could not be watched or deleted.
+                await self._list()
+            return replace(write, sent_count=write.count)
         self._to_sweep = (await self._search(await self._list())).found
         return write if any(each.can_go_now for each in self._to_sweep) else None
 

@@ -92,7 +92,7 @@ class MachinesLedger:
         ]
 
     def notes_for(self, write: Launch | Trim, books: Books) -> Notes:
-        """A launch carries all that its request needs, so that sending it takes no read."""
+        """A launch carries all that its request needs, so that sending it seldom takes a read."""
         if not isinstance(write, Launch):
             return {}
         selection = _selection(books.state)
@@ -102,6 +102,7 @@ class MachinesLedger:
         return {
             "choice": msgspec.json.encode(choice).decode(),
             "model": books.state.spec.profile_hash if books.state.spec else "",
+            "listed_at": books.state.listed_at or 0,
             "region": selection.region,
             "takes_address": int(selection.takes_addresses),
         }

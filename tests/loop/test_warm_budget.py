@@ -47,6 +47,24 @@ async def test_a_pool_is_not_short_while_it_replaces_a_spare(world):
     assert (status.short, status.short_since) == (0, None)
 
 
+@simulated
+async def test_idle_spot_vms_are_kept_for_a_while_when_they_could_not_be_bought_back(world):
+    spot = world.add_set("spot", spot=True)
+    story = Story(world, spot, forecast="95%", idle_timeout="1m", **QUIET)
+    await story.begin()
+    await _pulses(world, story.ci, 7)
+    story.ci.submit(7, seconds=300)
+    await world.wait_for(lambda: len(story.ci.running) == 7, by=world.time + 300)
+    world.cloud.stock_out(spot=True)
+    story.ci.submit(len(spot.vms) - 7 + 1, seconds=60)
+    await world.run_for(60)
+    before = len(spot.running)
+    await world.run_for(600)
+    assert len(spot.running) == before > (await story.status()).forecast.spares
+    await world.run_for(1200)
+    assert len(spot.running) == (await story.status()).forecast.spares
+
+
 @pytest.mark.parametrize("settings", [{}, {"idle_timeout": "2h", "park_for": "1h"}], ids=str)
 @simulated
 async def test_spares_give_up_as_much_quota_as_another_pools_jobs_wait_for(world, settings):

@@ -11,8 +11,11 @@ from typing import NamedTuple
 from fleetkeeper.core.plan.allocator import Allocator
 from fleetkeeper.core.plan.parking import sharing_quota, wanted_by_other_pools
 from fleetkeeper.core.plan.supply import Packed, Supply
-from fleetkeeper.core.plan.view import PoolView
+from fleetkeeper.core.plan.view import OfferingPlan, PoolView
 from fleetkeeper.core.quota import QuotaState
+
+_STOCK_OUT_PRESUMED_FOR = 900.0
+"""A pool with enough spares asks Azure for none, and so cannot see a stock-out end."""
 
 
 class Held(NamedTuple):
@@ -44,13 +47,16 @@ def hold_spares(
     view: PoolView, allocator: Allocator, packed: Packed, count: int, in_the_way: set[str]
 ) -> Held:
     """Keep `count` of the nodes that no work needs, and buy those that are lacking if there is room."""
-    if count <= 0:
+    if not view.pool.learns_spares:
         return Held(packed, kept=0, bought=0)
     allowed_keys = view.floor_offerings or view.offerings.keys()
     offerings = [each for each in view.offerings.values() if each.key in allowed_keys]
     usable = [node for node in packed.spare if view.holds_floor(node) and node.id not in in_the_way]
-    kept_ids = {node.id for node in usable[-count:]}  # The best to keep come last.
+    kept_ids = {node.id for node in usable[::-1][:count]}  # The best to keep come last.
     lacking = count - len(kept_ids)
+    if _spot_is_sold_out(view):
+        # A spot VM that went now could not be bought back, and the next job would need a regular one.
+        kept_ids |= {node.id for node in usable if view.offering_of(node).spot}
     kept_upcoming = Counter[str]()
     for offering in offerings:
         kept_upcoming[offering.key] = min(lacking, packed.spare_upcoming[offering.key])
@@ -59,4 +65,17 @@ def hold_spares(
         spare=[node for node in packed.spare if node.id not in kept_ids],
         spare_upcoming=packed.spare_upcoming - kept_upcoming,
     )
-    return Held(rest, kept=count - lacking, bought=allocator.buy_spares(lacking, offerings))
+    kept = len(kept_ids) + kept_upcoming.total()
+    return Held(rest, kept=kept, bought=allocator.buy_spares(lacking, offerings))
+
+
+def _spot_is_sold_out(view: PoolView) -> bool:
+    """Whether Azure has lately had no stock for any of the pool's kinds of spot VM."""
+
+    def is_sold_out(offering: OfferingPlan) -> bool:
+        backoff = offering.last_failure("grow")
+        if backoff is None or backoff.failure.kind != "capacity":
+            return False
+        return view.now - backoff.at < _STOCK_OUT_PRESUMED_FOR
+
+    return all(is_sold_out(each) for each in view.offerings.values() if each.spot)

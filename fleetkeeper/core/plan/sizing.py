@@ -88,7 +88,7 @@ def size(view: PoolView, closings: Closings, quotas: Mapping[str, QuotaState]) -
     bought = replacer.lend_successors(backlog) + allocator.buy(backlog, usable)
     unplaced = backlog.waiting
     in_the_way = spares_in_the_way(view, supply, packed, quotas)
-    learnt_spares = 0 if backlog.left else expected.spares - spare_nodes
+    learnt_spares = 0 if backlog.left else max(0, expected.spares - spare_nodes)
     held = hold_spares(view, allocator, packed, learnt_spares, in_the_way)
     packed, bought = held.packed, bought + held.bought
     top_up = Backlog([Work(max(0, minimum - supply.total - bought), sets=view.floor_offerings)])

@@ -75,17 +75,22 @@ async def test_no_vm_is_created_in_a_group_that_has_long_been_unreadable(world):
     await world.wait_for(lambda: ci.done, by=900)
 
 
+@pytest.mark.parametrize("eviction_leaves", ["nothing", "vm"])
 @simulated
-async def test_a_vm_under_notice_that_a_listing_leaves_out_still_counts_toward_the_ceiling(world):
-    machines, _ = await start(world, nodes=12, max_nodes=12)
+async def test_an_evicted_vm_that_a_listing_leaves_out_counts_toward_the_ceiling(world, eviction_leaves):
+    switches = MachineSwitches(eviction_leaves=eviction_leaves)
+    machines, _ = await start(world, nodes=12, max_nodes=12, switches=switches)
     await world.run_for(205)
-    for vm in list(machines.running):
+    evicted = list(machines.running)
+    for vm in evicted:
         world.cloud.evict(vm)
     world.cloud.faults.partial_list = 1
-    for _ in range(4):
+    for _ in range(12):
         await world.run_for(6)
         await refresh(world.app, "p", "machines")
-        assert len(machines.vms) == 12
+        assert len(machines.vms) <= 12
+    world.cloud.faults.partial_list = 0
+    await world.wait_for(lambda: len(set(machines.running) - set(evicted)) == 12, by=900)
 
 
 @simulated

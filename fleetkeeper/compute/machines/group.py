@@ -13,7 +13,7 @@ from fleetkeeper.compute.machines.failures import with_addresses_as_a_quota
 from fleetkeeper.compute.machines.ledger import SWEEP_EVERY, MachinesLedger, may_have_leftovers
 from fleetkeeper.compute.machines.leftovers import Leftover, Search, find_leftovers
 from fleetkeeper.compute.machines.names import Owner, model_fields, model_hash
-from fleetkeeper.compute.machines.reader import GroupListing, list_group, with_power
+from fleetkeeper.compute.machines.reader import GroupListing, list_group, not_proved_gone, with_power
 from fleetkeeper.compute.machines.selection import current_selection
 from fleetkeeper.compute.machines.writer import MachinesWriter
 from fleetkeeper.config.sets import MachinesSet
@@ -55,6 +55,7 @@ class MachinesGroup:
             listed = await self._list()
             selection = await current_selection(self._deployment, self._entry, request.state, listed)
             vms = await self._with_power(listed, {node.id: node for node in request.nodes})
+            vms += await self._left_out_by_mistake(request, listed)
             leftovers = await self._count_leftovers(request.state, listed)
         sizes = tuple(dict.fromkeys(choice.size for choice in selection.choices))
         spec = replace(
@@ -76,6 +77,19 @@ class MachinesGroup:
             asked, read = [], []
         unread = [vm for vm in listed if vm not in asked]
         return [*(power.presumed(vm, nodes.get(vm.vm_id), read) for vm in unread), *read]
+
+    async def _left_out_by_mistake(self, request: ReadRequest, listed: Sequence[Vm]) -> list[Vm]:
+        """Ask by name for each VM whose absence would at once be believed, and return those that exist.
+
+        A listing may be partial. The planner doubts it, unless the VM was evicted or was being created.
+        """
+        listed_ids = {vm.vm_id for vm in listed}
+        absent = [node for node in request.nodes if not node.gone and node.id not in listed_ids]
+        believed = [node.vm for node in absent if _may_vanish_unasked(node)]
+        spec = request.state.spec
+        if spec and spec.profile_hash != model_hash(self._entry):
+            believed = [replace(vm, latest_model=False) for vm in believed]
+        return await not_proved_gone(self._arm, self._ref, believed)
 
     async def _list(self) -> list[Vm]:
         return self._own(await list_group(self._arm, self._ref))
@@ -150,3 +164,7 @@ class MachinesGroup:
             now=self._deployment.now,
             deadline=deadline,
         )
+
+
+def _may_vanish_unasked(node: Node) -> bool:
+    return node.evicted_at is not None or node.vm.provisioning == "creating"

@@ -11,7 +11,7 @@ from fleetkeeper.compute.scale_set import vms as compute_vms
 from fleetkeeper.compute.scale_set.urls import arm_url, plain_vms
 from fleetkeeper.config.set_ids import SetRef
 from fleetkeeper.control.concurrency import together
-from fleetkeeper.control.ports import AzureError
+from fleetkeeper.control.ports import AzureError, Deferred
 from fleetkeeper.core.cloud import Vm, offering_name
 
 
@@ -58,3 +58,15 @@ async def with_power(arm: Arm, ref: SetRef, vms: Sequence[Vm]) -> list[Vm]:
         )
 
     return [vm for vm in await together(map(read, vms)) if vm]
+
+
+async def not_proved_gone(arm: Arm, ref: SetRef, vms: Sequence[Vm]) -> list[Vm]:
+    """Read each VM by name. One that cannot be read is returned as it was given."""
+
+    async def read(vm: Vm) -> list[Vm]:
+        try:
+            return await with_power(arm, ref, [vm])
+        except (AzureError, Deferred):
+            return [vm]
+
+    return [vm for found in await together(map(read, vms)) for vm in found]

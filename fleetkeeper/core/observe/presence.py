@@ -112,10 +112,7 @@ def judge_unlisted(
                 return False
             if _was_deleted(node, node.commitment, deletes):
                 return True
-        # Until its notice has run out, an evicted VM is more likely to have been left out of the listing.
-        if node.taken_at is not None and now >= node.taken_at:
-            return True
-        if _was_withdrawn(node, log):
+        if node.evicted_at is not None or _was_withdrawn(node, log):
             return True
         # A set may have stopped counting a VM that is still being deleted.
         if listing_is_complete and node.phase != "deleting":

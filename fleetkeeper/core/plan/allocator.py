@@ -168,6 +168,8 @@ class Allocator:
     def _is_open(self, offering: OfferingPlan) -> bool:
         if offering.offering.is_withdrawn or offering.scale_set.overdue:
             return False
+        if offering.offering.is_scarce:
+            return False  # Work would not ask it either, so a node given up for it would be bought again.
         return self.limits.of_offering(offering).nodes > 0
 
     def _failed_lately(self, offering: OfferingPlan) -> bool:

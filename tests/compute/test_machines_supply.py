@@ -94,6 +94,32 @@ async def test_an_evicted_vm_that_a_listing_leaves_out_counts_toward_the_ceiling
 
 
 @simulated
+async def test_leftovers_are_swept_even_if_they_could_not_be_listed_for_a_long_while(world):
+    machines, _ = await start(world, nodes=1, switches=MachineSwitches(eviction_leaves="parts"))
+    await world.run_for(900)
+    world.cloud.refuse(ArmError(500, "InternalServerError", "Try later."), ["list_parts"], seconds=900)
+    world.cloud.evict(machines.running[0], notice=False)
+    await world.run_for(900)
+    assert machines.leftovers
+    await world.wait_for(lambda: not machines.leftovers, by=world.time + 300)
+
+
+@pytest.mark.parametrize("timings", [Timings(allocation_failure=40)])
+@simulated
+async def test_no_regular_vm_is_moved_to_spot_while_spot_is_scarce(world, timings):
+    machines, _ = await start(world, nodes=0)
+    for size in world.cloud.sizes.values():
+        world.cloud.stock_out(size=size.name, spot=True)
+    await configure(world, nodes=2)
+    await world.wait_for(lambda: len(machines.running) == 2, by=400)
+    await world.run_for(200)
+    assert machines.created[-2:] == machines.running
+
+    world.cloud.restock()
+    await world.wait_for(lambda: [vm.spot for vm in machines.vms] == [True, True], by=world.time + 1500)
+
+
+@simulated
 async def test_the_currency_does_not_change_which_sizes_are_chosen(world, monkeypatch):
     world.add_machines("p")
     in_dollars = await use_cases.describe(world.app, Machines(cpus=4))
@@ -128,7 +154,7 @@ async def test_lists_of_parts_that_are_not_served_are_no_trouble(world):
     machines, _ = await start(world, nodes=1)
     await world.run_for(150)
     assert (len(machines.running), (await world.status()).pools["p"].why) == (1, ())
-    assert len(world.cloud.calls_of("list_parts")) <= 3
+    assert len(world.cloud.calls_of("list_parts")) <= 9, "three kinds, once a minute"
 
 
 @simulated

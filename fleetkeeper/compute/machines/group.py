@@ -115,13 +115,17 @@ class MachinesGroup:
         last_count = state.spec.leftovers if state.spec else Leftovers()
         # An old count would have a sweep that finds nothing planned again and again.
         is_due_for_a_sweep = last_count.deletable > 0
+        # An empty pool may be removed at once, so it must not go by a count from before its last VM went.
+        has_just_emptied = not listed and bool(state.spec and state.spec.capacity)
         interval = _SWEEP_IF_IN_DOUBT_AFTER if may_have_leftovers(state) else _SWEEP_ANYWAY_EVERY
-        if not is_due_for_a_sweep and now - last_count.counted_at < interval:
+        is_recent = now - last_count.counted_at < interval
+        if is_recent and not is_due_for_a_sweep and not has_just_emptied:
             return last_count
         try:
             found, refusal = await self._search(listed)
         except (AzureError, Deferred):
-            return last_count
+            # Until a count succeeds, the last VM is presumed to have left something.
+            return replace(last_count, count=last_count.count or int(has_just_emptied))
         deletable = sum(each.can_go_now for each in found)
         return Leftovers(count=len(found), deletable=deletable, counted_at=now, refusal=refusal)
 

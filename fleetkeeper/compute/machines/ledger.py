@@ -15,7 +15,7 @@ from fleetkeeper.compute.machines.leftovers import SETTLED_AFTER
 from fleetkeeper.compute.machines.names import launch_id_of
 from fleetkeeper.config import Pool
 from fleetkeeper.core.backoff import scope_of
-from fleetkeeper.core.cloud import Choice, FailureKind, Selection, Size, Vm
+from fleetkeeper.core.cloud import Choice, FailureKind, Leftovers, Selection, Size, Vm
 from fleetkeeper.core.intents import Intent, Kind, Launch, Notes, Trim
 from fleetkeeper.core.ledger import Books, Estimate, Offering, Traits
 from fleetkeeper.core.observe import writes
@@ -26,7 +26,7 @@ LARGEST_BATCH = 50
 SWEEP_EVERY = 60.0
 """The seconds between two looks for leftovers, while there may be any."""
 _WATCHED_FOR = SETTLED_AFTER + 2 * SWEEP_EVERY
-"""How long after a VM has gone, or a create has failed, leftovers are looked for."""
+"""How long leftovers are looked for, after a launch or a change among the VMs."""
 _MOST_VMS = 25_000
 """Azure's limit on the VMs of one subscription in one region."""
 _EVERY_KIND = frozenset[Kind](get_args(Kind))
@@ -118,14 +118,14 @@ class MachinesLedger:
         return False
 
     def after_listing(self, before: Books, after: Books, pool: Pool, now: float) -> Notes:
-        """Remember the previous listing's time, and until when a loss or a failure may leave parts behind."""
+        """Remember the previous listing's time, and until when parts may be left behind.
+
+        Only the set's own row is consulted, because a pass can die after storing that a node has gone.
+        """
         notes = before.state.notes | {"listed_before": before.state.listed_at or 0}
-        listed_before = {node.id for node in before.nodes if node.listed}
-        has_lost_a_vm = bool(listed_before - {node.id for node in after.nodes if node.listed})
-        may_have_failed = any(
-            launch.outcome not in (None, "succeeded") for launch in writes.launches(after.writes)
-        )
-        if has_lost_a_vm or may_have_failed:
+        old, new = before.state.spec, after.state.spec
+        vms_have_changed = old is not None and new is not None and old.etag != new.etag
+        if vms_have_changed or writes.launches(after.writes):
             notes["watched_until"] = now + _WATCHED_FOR
         return stock.note_grants(notes, after.nodes)
 
@@ -159,9 +159,11 @@ class MachinesLedger:
 
 
 def may_have_leftovers(state: SetState) -> bool:
-    if state.spec and (state.spec.leftovers.count or state.spec.leftovers.refusal):
+    """Only a count that succeeds ends the doubt, however long Azure takes to allow one."""
+    leftovers = state.spec.leftovers if state.spec else Leftovers()
+    if leftovers.count or leftovers.refusal:
         return True
-    return (state.listed_at or 0) < float(state.notes.get("watched_until", 0))
+    return leftovers.counted_at < float(state.notes.get("watched_until", 0))
 
 
 def _asked_of_azure(launch: Launch) -> int:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from azure.core.rest import HttpRequest
 
-from fleetkeeper.adoption.market import Market
 from fleetkeeper.adoption.waiting import Pace, Waiting
 from fleetkeeper.compute.machines.leftovers import Part, list_parts
 from fleetkeeper.compute.machines.names import VM_TAG, Owner
@@ -20,6 +19,7 @@ from fleetkeeper.config.machines import Machines
 from fleetkeeper.config.sets import MachinesSet
 from fleetkeeper.control.ports import AzureError
 from fleetkeeper.core.cloud import Choice, Progress, Vm
+from fleetkeeper.core.market import Market
 
 _MODEL = "selftest"
 _CUSTOM_DATA = "#cloud-config\n"

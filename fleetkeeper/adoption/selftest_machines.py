@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from pydantic import ValidationError
 
 from fleetkeeper.adoption.findings import explain
-from fleetkeeper.adoption.market import Market, read_market
+from fleetkeeper.adoption.market import read_market
 from fleetkeeper.adoption.scratch_machines import ScratchMachines
 from fleetkeeper.adoption.steps import Result, Setting, Skipped, Unexpected, run_steps
 from fleetkeeper.adoption.targets import Unreadable
@@ -24,6 +24,7 @@ from fleetkeeper.config.machines import Machines
 from fleetkeeper.config.set_ids import subscription_of
 from fleetkeeper.control.ports import AzureError
 from fleetkeeper.core.cloud import Choice, Failure
+from fleetkeeper.core.market import Market
 from fleetkeeper.core.quota import ADDRESSES
 from fleetkeeper.core.size_choice import NoSizeFits
 

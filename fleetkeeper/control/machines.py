@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,9 +18,10 @@ from fleetkeeper.control.ports import AzureError, Deferred
 from fleetkeeper.control.store.prices import fetch_prices, stored_prices
 from fleetkeeper.control.store.quotas import load_quotas
 from fleetkeeper.control.store.sizes import skus_of
-from fleetkeeper.core.cloud import Selection, Sku, Usage, price_key
-from fleetkeeper.core.quota import QuotaState, foreign_usages, key_of, place_key, unit_of
-from fleetkeeper.core.size_choice import RANKING_CURRENCY, NoSizeFits, any_fits, choose, headroom
+from fleetkeeper.core.cloud import Selection, Usage, price_key
+from fleetkeeper.core.market import Market
+from fleetkeeper.core.quota import QuotaState, foreign_usages, place_key, unit_of
+from fleetkeeper.core.size_choice import RANKING_CURRENCY, NoSizeFits, any_fits
 from fleetkeeper.formats.machines import MachineOffering, MachinesReport, QuotaToRaise
 
 _CHECK_TIMEOUT = 25.0
@@ -29,16 +29,6 @@ _PRICES_TIMEOUT = 20.0
 """How long a person who asks about machines is kept waiting for a first price list."""
 
 _ReadUsages = Callable[[App, str, str, bool], Awaitable[list[Usage]]]
-
-
-class _Market(NamedTuple):
-    """What one subscription can have in the region of one subnet."""
-
-    region: str
-    takes_addresses: bool
-    skus: list[Sku]
-    usages: list[Usage]
-    """The known quotas. Each counts as used only what belongs to no pool."""
 
 
 async def select(app: App, machines: Machines) -> Selection:
@@ -65,9 +55,7 @@ async def describe(app: App, machines: Machines) -> MachinesReport:
         each: await _prices_now(app, market.region, each) for each in sorted({RANKING_CURRENCY, currency})
     }
     selection, prices = _selection(machines, market, lists[RANKING_CURRENCY]), lists[currency]
-    skus = {sku.size.name: sku for sku in market.skus}
-    kinds = [(choice, skus[choice.size]) for choice in selection.choices]
-    at_once, spot_at_once, tightest = headroom(kinds, market.usages, market.takes_addresses)
+    at_once, spot_at_once, tightest = market.room_for(selection.choices)
     return MachinesReport(
         region=market.region,
         currency=currency,
@@ -82,7 +70,7 @@ async def describe(app: App, machines: Machines) -> MachinesReport:
                 spot=choice.spot,
                 hourly_price=prices.get(price_key(choice.size, choice.spot)),
             )
-            for choice, sku in kinds
+            for choice, sku in market.with_skus(selection.choices)
         ],
         problem=selection.problem or None,
     )
@@ -112,23 +100,23 @@ def _sections(config: Config) -> dict[str, Machines]:
     return {name: entry.machines for name, entry in sets if isinstance(entry, MachinesSet)}
 
 
-def _selection(machines: Machines, market: _Market, prices: dict[str, float]) -> Selection:
-    limits = {key_of(usage.name): usage.limit for usage in market.usages}
+def _selection(machines: Machines, market: Market, prices: dict[str, float]) -> Selection:
     selection = Selection(region=market.region, takes_addresses=market.takes_addresses, priced=bool(prices))
     try:
-        return replace(selection, choices=tuple(choose(machines, market.skus, limits, prices)))
+        return replace(selection, choices=tuple(market.choices(machines, prices)))
     except NoSizeFits as problem:
         return replace(selection, problem=str(problem))
 
 
-async def _read_market(app: App, machines: Machines, read_usages: _ReadUsages) -> _Market:
+async def _read_market(app: App, machines: Machines, read_usages: _ReadUsages) -> Market:
+    """Each quota counts as used only what belongs to no pool."""
     group_id, subnet_id = machines.place()
     settings.own_url(app.settings)  # This refuses if a new VM could not be told where to call.
     subscription, subnet = subscription_of(group_id), await app.compute.subnet(subnet_id)
     takes_addresses = subnet.gives_addresses(machines.public_ip)
     skus = await skus_of(app, subscription, subnet.region, suffice=partial(any_fits, machines))
     usages = await read_usages(app, subscription, subnet.region, takes_addresses)
-    return _Market(subnet.region, takes_addresses, skus, usages)
+    return Market(subnet.region, takes_addresses, skus, usages)
 
 
 async def _usages(app: App, subscription: str, region: str, with_addresses: bool) -> list[Usage]:

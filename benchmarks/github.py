@@ -27,7 +27,8 @@ from fleetkeeper.config import Config
 from fleetkeeper.control.app import App
 from fleetkeeper.control.operator.configure import apply_config
 from fleetkeeper.core.cloud import Vm
-from fleetkeeper.core.node.states import Incarnation, Node
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Incarnation
 from fleetkeeper.simulator.clock import now, run_virtual
 from fleetkeeper.simulator.cloud import ENDPOINT
 from fleetkeeper.simulator.github.server import OWNER, GitHubServer

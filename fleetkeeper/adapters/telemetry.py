@@ -12,7 +12,7 @@ from opentelemetry.metrics import MeterProvider, get_meter
 
 from fleetkeeper.adapters.topic import Topic, find_topic
 from fleetkeeper.control.ports import CallKind, Telemetry
-from fleetkeeper.core.node.states import Phase
+from fleetkeeper.core.node.node import Phase
 from fleetkeeper.core.status import Decision, PoolStatus, QuotaStatus, SetStatus
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from fleetkeeper.config import Pool
 from fleetkeeper.config.set_ids import az_vmss
 from fleetkeeper.core.cloud import Failure, Usage
 from fleetkeeper.core.model_history import MODEL_LIMIT, NEAR_LIMIT
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 
 Severity = Literal["problem", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("problem", "warning", "note")

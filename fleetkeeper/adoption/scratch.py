@@ -10,7 +10,7 @@ from fleetkeeper.common.errors import Refused
 from fleetkeeper.compute.scale_set.terminal import TerminalCompute
 from fleetkeeper.control.ports import AzureError
 from fleetkeeper.core.cloud import Progress, ScaleSet
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 
 MOST_VMS = 2
 TAG = "fleetkeeper-selftest"

@@ -13,7 +13,7 @@ from fleetkeeper.adoption.steps import Result, Skipped, Unexpected, run_steps
 from fleetkeeper.adoption.survey import Survey
 from fleetkeeper.compute.scale_set.writer import not_for_flexible
 from fleetkeeper.control.ports import AzureError
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 
 SIMULATOR_DEFAULTS: dict[str, bool | str] = {
     "subscription_reads": True,

@@ -19,7 +19,8 @@ from fleetkeeper.control.ports import AzureError
 from fleetkeeper.core import model_history, quota
 from fleetkeeper.core.cloud import Failure, ScaleSet, Size, Usage, Vm
 from fleetkeeper.core.models import record_models
-from fleetkeeper.core.node.states import Incarnation, Node
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Incarnation
 from fleetkeeper.core.status import ModelRange
 
 T = TypeVar("T")

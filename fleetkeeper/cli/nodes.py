@@ -10,7 +10,7 @@ from fleetkeeper.cli.output import AsJson, say, styled, table
 from fleetkeeper.cli.status import OptionalPool
 from fleetkeeper.cli.watch import Watch, present
 from fleetkeeper.common.errors import Refused
-from fleetkeeper.core.node.states import Phase
+from fleetkeeper.core.node.node import Phase
 from fleetkeeper.formats.views import NodeView
 
 app = typer.Typer(help="Drain, reimage, delete or hold one node, or revoke its token.", no_args_is_help=True)

@@ -10,7 +10,7 @@ from fleetkeeper.core.cloud import Failure, Progress, ScaleSet, Sku, Subnet, Usa
 from fleetkeeper.core.demand import Demand
 from fleetkeeper.core.intents import Call, Launch, Trim
 from fleetkeeper.core.ledger import Ledger
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.sets import SetState
 from fleetkeeper.core.status import Decision, PoolStatus, QuotaStatus
 

@@ -13,7 +13,7 @@ from fleetkeeper.config import Pool
 from fleetkeeper.core.cloud import FailureKind, Size, Vm
 from fleetkeeper.core.intents import Call, Intent, Kind, Launch, Notes, Trim
 from fleetkeeper.core.model_history import MODEL_LIMIT
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.sets import SetState
 
 

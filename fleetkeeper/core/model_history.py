@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from fleetkeeper.common.durations import CLOCK_SKEW
 from fleetkeeper.core.cloud import ScaleSet
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.status import ModelRange
 
 MODEL_LIMIT = 10

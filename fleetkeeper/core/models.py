@@ -19,7 +19,8 @@ from fleetkeeper.core import model_history
 from fleetkeeper.core.cloud import ScaleSet, Vm
 from fleetkeeper.core.model_history import Model, ModelHistory
 from fleetkeeper.core.node.lifecycle import with_incarnation
-from fleetkeeper.core.node.states import ModelSpan, Node
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import ModelSpan
 from fleetkeeper.core.observe.writes import READ_LAG
 
 

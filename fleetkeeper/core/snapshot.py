@@ -10,7 +10,7 @@ from fleetkeeper.core.cloud import Usage
 from fleetkeeper.core.demand import Demand
 from fleetkeeper.core.intents import Intent
 from fleetkeeper.core.ledger import Books, Ledger
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.quota import QuotaState
 from fleetkeeper.core.routing import OtherPool
 from fleetkeeper.core.sets import PoolState, SetState

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from fleetkeeper.config import Pool
 from fleetkeeper.core.cloud import offering_key, set_key_of
 from fleetkeeper.core.demand import JobRun
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.sets import SetState
 from fleetkeeper.core.snapshot import PoolSnapshot
 from fleetkeeper.cost.records import DAY, Meter, Prices, Tally, Used, day_of

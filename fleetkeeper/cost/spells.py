@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from fleetkeeper.core.node.states import Missing, Node
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Missing
 from fleetkeeper.core.sets import SetState
 
 Billed = Literal["running", "parked"]

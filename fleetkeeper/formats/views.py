@@ -5,7 +5,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from fleetkeeper.common.limits import MAX_NODES
-from fleetkeeper.core.node.states import Order, Phase
+from fleetkeeper.core.node.node import Phase
+from fleetkeeper.core.node.states import Order
 from fleetkeeper.core.reasons import Reason
 from fleetkeeper.core.status import Decision, ModelRange, Sample
 

@@ -13,7 +13,8 @@ from fleetkeeper.core.forecast import DemandHistory
 from fleetkeeper.core.ledger import Offering, Traits
 from fleetkeeper.core.node import states as nodes
 from fleetkeeper.core.node.lifecycle import with_incarnation
-from fleetkeeper.core.node.states import Incarnation, Node
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Incarnation
 from fleetkeeper.core.plan.proposals import ranked
 from fleetkeeper.core.plan.sizing import size
 from fleetkeeper.core.plan.triage import triage

@@ -12,7 +12,7 @@ from fleetkeeper.config import Pool
 from fleetkeeper.control.binding.binding import may_go_while_silent
 from fleetkeeper.control.ports import SourceError
 from fleetkeeper.core.demand import Demand, Work
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.resources import Resources
 from fleetkeeper.simulator.ci import Ci
 from fleetkeeper.simulator.clock import now

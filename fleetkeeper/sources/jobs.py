@@ -10,7 +10,7 @@ from fleetkeeper.control.app import App
 from fleetkeeper.control.ports import NeedsUpkeep
 from fleetkeeper.core.demand import Demand
 from fleetkeeper.core.node.handshake import used_up
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.jobs.rules import placement
 from fleetkeeper.jobs.rules.advice import job_troubles
 from fleetkeeper.jobs.store import troubles

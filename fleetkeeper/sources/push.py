@@ -15,7 +15,7 @@ from fleetkeeper.control.drive import reconcile_now
 from fleetkeeper.control.store import rows, storage
 from fleetkeeper.control.wake import wake
 from fleetkeeper.core.demand import Demand, Work, whole_node
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.resources import Resources
 
 MAX_SHAPES = 1000

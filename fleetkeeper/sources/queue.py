@@ -7,7 +7,7 @@ from fleetkeeper.config.demand import QueueDemand
 from fleetkeeper.control.app import App
 from fleetkeeper.control.ports import SourceError, StorageError
 from fleetkeeper.core.demand import Demand, Work
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.sources import matching
 
 _CONFIG_MAX_AGE = 5.0

@@ -10,7 +10,8 @@ from fleetkeeper.core.cloud import ScaleSet, Vm
 from fleetkeeper.core.intents import Launch
 from fleetkeeper.core.ledger import Books
 from fleetkeeper.core.node.lifecycle import Close, Commit, Reported, apply
-from fleetkeeper.core.node.states import Incarnation, Node, Report
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Incarnation, Report
 from fleetkeeper.core.observe.presence import identify
 from fleetkeeper.core.sets import SetState
 

@@ -10,7 +10,8 @@ from fleetkeeper.core.demand import Load
 from fleetkeeper.core.models import as_listed
 from fleetkeeper.core.node.blockers import ready_for
 from fleetkeeper.core.node.handshake import closed_for, with_load
-from fleetkeeper.core.node.states import Incarnation, ModelSpan, Node
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Incarnation, ModelSpan
 from fleetkeeper.core.plan.why_node import explain_node
 from fleetkeeper.core.sets import PoolState
 

@@ -9,11 +9,10 @@ import fleetkeeper
 from fleetkeeper.core.cloud import Vm
 from fleetkeeper.core.node import lifecycle as life
 from fleetkeeper.core.node import states as nodes
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.node.states import Incarnation
 
-NEW = nodes.Node(
-    vm=Vm(vm_id="a", instance_id="0", name="linux_0"), set_key="linux", incarnation=Incarnation(0)
-)
+NEW = Node(vm=Vm(vm_id="a", instance_id="0", name="linux_0"), set_key="linux", incarnation=Incarnation(0))
 EVENTS = (
     *(life.Listed(), life.Unlisted(1), life.ProvedGone()),
     *(life.Reported(nodes.Report(1)), life.FellSilent(), life.Booted(1), life.BootTimedOut()),

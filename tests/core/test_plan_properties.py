@@ -8,13 +8,13 @@ from fleetkeeper.config import Pool
 from fleetkeeper.core.cloud import ScaleSet, Size, Vm
 from fleetkeeper.core.demand import Demand, Load, Work
 from fleetkeeper.core.model_history import Model, ModelHistory
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.node.states import (
     Closing,
     Confirmed,
     Incarnation,
     Lost,
     ModelSpan,
-    Node,
     Open,
     Report,
     Reporting,

@@ -2,7 +2,7 @@
 
 import re
 
-_SET, _NODE = "fleetkeeper.core.sets:SetState", "fleetkeeper.core.node.states:Node"
+_SET, _NODE = "fleetkeeper.core.sets:SetState", "fleetkeeper.core.node.node:Node"
 _POOL, _INTENT = "fleetkeeper.core.sets:PoolState", "fleetkeeper.control.store.sets:IntentRow"
 _PUSH = "fleetkeeper.sources.push:LastPush"
 

@@ -8,6 +8,7 @@ from fleetkeeper.control.store import storage
 from fleetkeeper.control.store.sets import IntentRow
 from fleetkeeper.core.intents import ActOnVms, Launch, Trim
 from fleetkeeper.core.node import states as nodes
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.sets import SetState
 
 NODE = {"vm": {"vm_id": "v", "instance_id": "0", "name": "a_0"}, "set_key": "a", "born_at": 5}
@@ -65,7 +66,7 @@ def opened(data, kind):
     ],
 )
 def test_a_node_keeps_its_state(flags, part, value):
-    assert getattr(opened(NODE | flags, nodes.Node), part) == value
+    assert getattr(opened(NODE | flags, Node), part) == value
 
 
 @pytest.mark.parametrize(

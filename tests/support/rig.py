@@ -15,7 +15,8 @@ from fleetkeeper.control.ports import ANY
 from fleetkeeper.control.store import rows, storage
 from fleetkeeper.control.store.nodes import write_of
 from fleetkeeper.core.cloud import ScaleSet, Size, Vm
-from fleetkeeper.core.node.states import Incarnation, Node
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Incarnation
 from fleetkeeper.core.sets import SetState
 from fleetkeeper.simulator.cloud import ENDPOINT
 from fleetkeeper.simulator.storage import MemoryBlobs, MemoryQueues, MemoryTables

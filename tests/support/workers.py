@@ -5,7 +5,8 @@ import json
 from fleetkeeper.control.ports import ANY, Write
 from fleetkeeper.control.store import storage
 from fleetkeeper.core.cloud import Vm
-from fleetkeeper.core.node.states import Incarnation, Node
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Incarnation
 from tests.support.github import GitHubRig
 from tests.support.jenkins import JenkinsRig
 from tests.support.kubernetes import KubernetesRig

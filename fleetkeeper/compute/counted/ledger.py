@@ -10,7 +10,7 @@ from fleetkeeper.config import Pool
 from fleetkeeper.core.cloud import Vm
 from fleetkeeper.core.intents import ActOnVms, Intent, Launch, Notes, Trim
 from fleetkeeper.core.ledger import Books, Estimate
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.observe import writes
 from fleetkeeper.core.observe.relisting import CLOSELY, LOOSELY
 from fleetkeeper.core.sets import SetState

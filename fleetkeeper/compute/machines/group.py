@@ -20,7 +20,7 @@ from fleetkeeper.config.sets import MachinesSet
 from fleetkeeper.control.ports import AzureError, Deferred, GroupView, ReadRequest
 from fleetkeeper.core.cloud import Leftovers, Progress, ScaleSet, Vm
 from fleetkeeper.core.intents import Launch, Trim
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.sets import SetState
 
 _SWEEP_IF_IN_DOUBT_AFTER = SWEEP_EVERY - 5

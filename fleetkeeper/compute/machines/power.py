@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from fleetkeeper.core.cloud import Vm
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 
 _READS_FOR_EACH_LISTING = 16
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fleetkeeper.core.backoff import Backoff, scope_of
 from fleetkeeper.core.cloud import Choice
 from fleetkeeper.core.intents import Notes
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.sets import SetState
 
 _OUT_OF_STOCK = ("capacity", "sku_unavailable")

@@ -16,7 +16,8 @@ from fleetkeeper.core.intents import ActOnVms
 from fleetkeeper.core.node.blockers import needs_no_confirmation, ready_for
 from fleetkeeper.core.node.handshake import with_heartbeat
 from fleetkeeper.core.node.lifecycle import Commit, NextCall, Unconfirm, apply, released
-from fleetkeeper.core.node.states import Confirmed, Node
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Confirmed
 
 _NODES_AT_ONCE = 8
 

@@ -15,7 +15,8 @@ from fleetkeeper.control.operator import keys, revisions
 from fleetkeeper.control.store import history, rows, storage
 from fleetkeeper.control.store.fleet import FleetRecord
 from fleetkeeper.core.cloud import Vm
-from fleetkeeper.core.node.states import Incarnation, ModelSpan, Node, Order
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Incarnation, ModelSpan, Order
 from fleetkeeper.cost.records import Tally
 from fleetkeeper.formats.views import Revision
 

@@ -25,7 +25,7 @@ from fleetkeeper.control.store.nodes import list_nodes
 from fleetkeeper.core.demand import NAME_CLASH, Demand, Load
 from fleetkeeper.core.node.blockers import drain_ends_at
 from fleetkeeper.core.node.handshake import used_up
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.reasons import standing_of
 
 _FAILURES_SHOWN = 3

@@ -8,7 +8,7 @@ from msgspec import Struct
 from fleetkeeper.control.app import App
 from fleetkeeper.control.ports import ANY, SourceError
 from fleetkeeper.control.store import rows, storage
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 
 _SHOWN_FOR = 120.0
 """What failed is tried again in every pass, so a failure that lasts stays on show."""

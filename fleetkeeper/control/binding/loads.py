@@ -5,7 +5,8 @@ from typing import Any
 
 from fleetkeeper.control.binding.port import Traits, Worker
 from fleetkeeper.core.demand import Load
-from fleetkeeper.core.node.states import Node, Reporting, Unwatched
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Reporting, Unwatched
 from fleetkeeper.core.resources import Resources
 
 Workers = Sequence[Worker[Any]]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fleetkeeper.control.binding.port import Host, Worker
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 
 _SUFFIX_START = re.compile(r"[-_]")
 _LONGEST_NAME = 256

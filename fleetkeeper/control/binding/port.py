@@ -7,7 +7,7 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 
 from fleetkeeper.core.cloud import Vm
 from fleetkeeper.core.demand import Demand, JobRun, Work
-from fleetkeeper.core.node.states import EVICTION_NOTICE, Node
+from fleetkeeper.core.node.node import EVICTION_NOTICE, Node
 from fleetkeeper.core.resources import Resources
 
 R = TypeVar("R")

@@ -8,7 +8,7 @@ from typing import Generic
 from fleetkeeper.control.binding.placement import Roster, host_name
 from fleetkeeper.control.binding.port import Host, Listing, Mark, R, Worker
 from fleetkeeper.control.binding.unplaced import Unplaced
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 
 _NAMES_SHOWN = 3
 

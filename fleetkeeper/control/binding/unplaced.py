@@ -16,7 +16,7 @@ from fleetkeeper.control.binding.port import Worker
 from fleetkeeper.control.ports import ANY
 from fleetkeeper.control.store import rows, storage
 from fleetkeeper.control.store.nodes import list_nodes
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 
 _ROW = "unplaced-workers"
 _MOST_REMEMBERED = 1000

@@ -6,7 +6,8 @@ from fleetkeeper.control.checkin import tokens
 from fleetkeeper.control.store.nodes import change_node
 from fleetkeeper.control.wake import wake
 from fleetkeeper.core.node.lifecycle import with_incarnation
-from fleetkeeper.core.node.states import Booting, Node, Unwatched
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Booting, Unwatched
 
 
 async def report(app: App, pool_name: str, vm_id: str, join_token: str, cause: str) -> None:

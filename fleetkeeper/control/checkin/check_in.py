@@ -13,7 +13,7 @@ from fleetkeeper.control.store.ticks import fleet_size
 from fleetkeeper.control.wake import wake
 from fleetkeeper.core.node import handshake, seldom_calls
 from fleetkeeper.core.node.handshake import Answer, CheckIn
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.plan.closing_history import closing_decisions
 from fleetkeeper.core.sets import DisruptionSlots, PoolState
 

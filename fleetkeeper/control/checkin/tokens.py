@@ -25,7 +25,7 @@ from fleetkeeper.control.store import storage
 from fleetkeeper.control.store.nodes import find_node, list_nodes
 from fleetkeeper.control.store.rows import Address, of_tokens
 from fleetkeeper.core.node.handshake import CheckIn
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 
 _RENEWAL_OVERLAP = 86400.0
 _NODE_TOKEN_LIFE = 86400.0

@@ -6,7 +6,7 @@ from fleetkeeper.common.errors import NotFound, StateConflict
 from fleetkeeper.config import Pool, SetConfig
 from fleetkeeper.control.app import App
 from fleetkeeper.control.store.nodes import find_node
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 
 
 def find_set(name: str, pool: Pool, label: str) -> SetConfig:

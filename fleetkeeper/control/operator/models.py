@@ -10,7 +10,7 @@ from fleetkeeper.control.store.sets import list_sets
 from fleetkeeper.control.wake import wake
 from fleetkeeper.core.model_changes import HIDDEN_CHANGE
 from fleetkeeper.core.model_history import Model, model_range
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.sets import SetState
 from fleetkeeper.formats.views import Holder, Models, ModelView, Refresh
 

@@ -12,7 +12,8 @@ from fleetkeeper.control.operator.lookup import label_of, locate_node
 from fleetkeeper.control.operator.revocation import join_token_warnings
 from fleetkeeper.control.store.nodes import change_node
 from fleetkeeper.control.wake import wake
-from fleetkeeper.core.node.states import Node, Order
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Order
 from fleetkeeper.core.plan.why_node import obstacle
 from fleetkeeper.formats.views import Done
 

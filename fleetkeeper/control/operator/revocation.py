@@ -7,7 +7,7 @@ from fleetkeeper.control.checkin import tokens
 from fleetkeeper.control.operator import audit
 from fleetkeeper.control.operator.audit import Author
 from fleetkeeper.control.operator.lookup import label_of, locate_node
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.formats.views import Done
 
 

@@ -20,7 +20,7 @@ from fleetkeeper.control.store.nodes import list_nodes
 from fleetkeeper.control.store.sets import list_intents, list_sets
 from fleetkeeper.core.intents import Intent
 from fleetkeeper.core.node.handshake import allowed_silence
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.observe.writes import in_flight
 from fleetkeeper.core.sets import SetState
 

@@ -17,7 +17,7 @@ from fleetkeeper.control.operator.lookup import label_of, locate_node
 from fleetkeeper.control.store import history as stored_history
 from fleetkeeper.control.store.fleet import Fleet
 from fleetkeeper.control.store.nodes import list_nodes
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.plan.why_node import explain_node
 from fleetkeeper.core.reasons import RULES
 from fleetkeeper.core.status import Status

@@ -14,7 +14,7 @@ from fleetkeeper.control.store.nodes import LONGEST_NAME, change_node, nodes_cal
 from fleetkeeper.control.wake import hint
 from fleetkeeper.core.cloud import Signal
 from fleetkeeper.core.node.lifecycle import with_incarnation
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 
 _CONFIG_MAX_AGE = 1.0
 

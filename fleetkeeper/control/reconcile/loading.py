@@ -12,7 +12,8 @@ from fleetkeeper.control.store.lease import Lease
 from fleetkeeper.control.store.rows import RelistRequest
 from fleetkeeper.control.store.sets import IntentRow
 from fleetkeeper.core.intents import Intent
-from fleetkeeper.core.node.states import ANY_MODEL, Node
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import ANY_MODEL
 from fleetkeeper.core.sets import DisruptionSlots, PoolState, SetState
 from fleetkeeper.core.snapshot import PoolSnapshot
 from fleetkeeper.cost.records import Meter

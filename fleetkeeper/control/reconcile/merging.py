@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fleetkeeper.core.models import as_listed
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 
 _DECISIONS = frozenset({"service", "order", "refresh"})
 """The parts of a node that every decision of a pass rests on."""

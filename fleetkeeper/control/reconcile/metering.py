@@ -10,7 +10,7 @@ from fleetkeeper.control.cost import archive
 from fleetkeeper.control.ports import ANY, StorageError, Write
 from fleetkeeper.control.store import rows, storage
 from fleetkeeper.control.store.history import log_line
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.sets import SetState
 from fleetkeeper.core.snapshot import PoolSnapshot
 from fleetkeeper.cost.meter import advanced, metered

@@ -14,7 +14,7 @@ from fleetkeeper.control.reconcile.retiring import drop_unconfigured
 from fleetkeeper.control.reconcile.routing import read_other_pools
 from fleetkeeper.control.store import heartbeats, rows, storage
 from fleetkeeper.core.demand import Demand
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.observe import liveness
 from fleetkeeper.core.observe.outcomes import log_ended, take_outcomes
 from fleetkeeper.core.observe.queue_outages import note_queue_outage

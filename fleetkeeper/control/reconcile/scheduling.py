@@ -10,7 +10,7 @@ from fleetkeeper.control.ports import Scheduler, SourceError
 from fleetkeeper.control.store.history import log_line
 from fleetkeeper.control.store.nodes import change_node
 from fleetkeeper.core.node.lifecycle import Confirm, apply
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 
 _CALLS_AT_ONCE = 8
 _CONFIG_MAX_AGE = 5.0

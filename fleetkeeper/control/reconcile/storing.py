@@ -20,7 +20,8 @@ from fleetkeeper.control.store import heartbeats, history, rows, storage
 from fleetkeeper.control.store.lease import Lease
 from fleetkeeper.control.store.nodes import index, write_of
 from fleetkeeper.control.store.sets import IntentRow
-from fleetkeeper.core.node.states import Gone, Node
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Gone
 from fleetkeeper.core.plan import Plan
 from fleetkeeper.core.plan.closing_history import closing_decisions
 from fleetkeeper.core.sets import SetState

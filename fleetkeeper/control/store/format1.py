@@ -4,7 +4,7 @@ from typing import Any
 
 from fleetkeeper.control.store import storage
 from fleetkeeper.control.store.sets import IntentRow
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.sets import SetState
 
 Data = dict[str, Any]

@@ -4,7 +4,8 @@ from typing import Any
 
 from fleetkeeper.control.store import storage
 from fleetkeeper.control.store.sets import IntentRow
-from fleetkeeper.core.node.states import ANY_MODEL, Node
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import ANY_MODEL
 from fleetkeeper.core.sets import PoolState, SetState
 
 Data = dict[str, Any]

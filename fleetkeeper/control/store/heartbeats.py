@@ -10,7 +10,7 @@ from fleetkeeper.control.app import App
 from fleetkeeper.control.concurrency import together
 from fleetkeeper.control.ports import ANY, Row, Write
 from fleetkeeper.control.store import rows, storage
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 
 _MOST_REMEMBERED = 50_000
 _DELETES_AT_ONCE = 50

@@ -10,7 +10,7 @@ from fleetkeeper.control.ports import ANY, Write
 from fleetkeeper.control.store import heartbeats, history, rows, storage
 from fleetkeeper.control.store.storage import Stored
 from fleetkeeper.core.node.handshake import with_heartbeat
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.status import Decision
 
 LONGEST_NAME = 256

@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 import msgspec
 
 from fleetkeeper.control.ports import MAX_TRANSACTION, Conflict, Queues, Row, StorageError, Tables, Write
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 
 FORMAT = 3
 

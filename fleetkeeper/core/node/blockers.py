@@ -9,7 +9,8 @@ from typing import Literal
 
 from fleetkeeper.config import Pool
 from fleetkeeper.core.demand import awaited_until
-from fleetkeeper.core.node.states import BootFailed, Node
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import BootFailed
 from fleetkeeper.core.reasons import Action, action_for, rule_for, standing_of
 
 Blocker = Literal[

@@ -26,7 +26,8 @@ from fleetkeeper.core.node.lifecycle import (
     with_incarnation,
     with_slot,
 )
-from fleetkeeper.core.node.states import Closing, Confirmed, Node, Report
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Closing, Confirmed, Report
 from fleetkeeper.core.reasons import Reason, standing_of, stronger
 from fleetkeeper.core.resources import Resources
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.node.states import (
     BootFailed,
     Booting,
@@ -23,7 +24,6 @@ from fleetkeeper.core.node.states import (
     Incarnation,
     Lost,
     Missing,
-    Node,
     Open,
     Parked,
     Present,

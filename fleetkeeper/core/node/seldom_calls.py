@@ -7,7 +7,7 @@ no closing can wait for its next call.
 from fleetkeeper.config import Pool
 from fleetkeeper.core.cloud import offering_key
 from fleetkeeper.core.node.handshake import CALLS_PER_SILENCE, CheckIn
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.snapshot import PoolSnapshot
 
 _LONGEST_RESYNC = 300.0

@@ -20,7 +20,8 @@ from fleetkeeper.core.node.lifecycle import (
     started,
     with_incarnation,
 )
-from fleetkeeper.core.node.states import ANY_MODEL, Committed, Disk, ModelSpan, Node, Result
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import ANY_MODEL, Committed, Disk, ModelSpan, Result
 from fleetkeeper.core.observe import writes
 from fleetkeeper.core.sets import SetState
 from fleetkeeper.core.snapshot import PoolSnapshot

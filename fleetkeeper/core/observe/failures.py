@@ -10,7 +10,7 @@ from fleetkeeper.config import Pool
 from fleetkeeper.core.backoff import scope_of
 from fleetkeeper.core.cloud import Failure
 from fleetkeeper.core.intents import ActOnVms, Intent, Launch
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.quota import key_of
 from fleetkeeper.core.sets import SetState
 from fleetkeeper.core.snapshot import PoolSnapshot

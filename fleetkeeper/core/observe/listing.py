@@ -14,7 +14,8 @@ from fleetkeeper.core.model_changes import HIDDEN_CHANGE, summary_of
 from fleetkeeper.core.model_history import Model
 from fleetkeeper.core.models import is_named, record_models
 from fleetkeeper.core.node.lifecycle import Booted, CreationFailed, MayBeOpen, Unpark, apply
-from fleetkeeper.core.node.states import Node, Unprovisioned, Unwatched
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Unprovisioned, Unwatched
 from fleetkeeper.core.observe import presence, writes
 from fleetkeeper.core.observe.failures import note_failed_vms
 from fleetkeeper.core.sets import SetState

@@ -34,7 +34,8 @@ from fleetkeeper.core.node.lifecycle import (
     with_incarnation,
     with_slot,
 )
-from fleetkeeper.core.node.states import Booting, Lost, Node, Reporting, Unheard, Unprovisioned, Unwatched
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Booting, Lost, Reporting, Unheard, Unprovisioned, Unwatched
 from fleetkeeper.core.observe.boot_failures import take_boot_failures
 from fleetkeeper.core.sets import PoolState, SetState
 from fleetkeeper.core.snapshot import PoolSnapshot

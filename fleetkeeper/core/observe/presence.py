@@ -20,7 +20,8 @@ from fleetkeeper.core.node.lifecycle import (
     apply,
     with_incarnation,
 )
-from fleetkeeper.core.node.states import Committed, Incarnation, Missing, Node
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Committed, Incarnation, Missing
 from fleetkeeper.core.observe import writes
 
 _MISSING_FOR = 30.0

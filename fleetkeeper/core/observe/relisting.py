@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fleetkeeper.config import Pool
 from fleetkeeper.core.ledger import Books, Ledger
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.observe.writes import READ_LAG
 from fleetkeeper.core.sets import SetState
 

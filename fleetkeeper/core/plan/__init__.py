@@ -15,7 +15,8 @@ from msgspec.structs import replace
 from fleetkeeper.config import Pool
 from fleetkeeper.core.intents import Intent
 from fleetkeeper.core.node.handshake import closed_for
-from fleetkeeper.core.node.states import Node, refresh_of
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import refresh_of
 from fleetkeeper.core.plan import quota_claims
 from fleetkeeper.core.plan.closing_history import closing_decisions
 from fleetkeeper.core.plan.dispatch import Dispatch, dispatch

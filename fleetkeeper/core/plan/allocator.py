@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from fleetkeeper.common.durations import CLOCK_SKEW
 from fleetkeeper.core.demand import Work
 from fleetkeeper.core.intents import Replacement
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.plan import behind_deletes
 from fleetkeeper.core.plan.limits import Limits
 from fleetkeeper.core.plan.packing import Backlog

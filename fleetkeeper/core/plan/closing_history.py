@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from fleetkeeper.config import Pool
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.reasons import RULES, Reason, Standing, rule_for
 from fleetkeeper.core.snapshot import decision
 from fleetkeeper.core.status import Decision

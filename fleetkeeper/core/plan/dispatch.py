@@ -11,7 +11,7 @@ from fleetkeeper.common.wording import counted
 from fleetkeeper.core.intents import ActOnVms, Call, Intent, Kind, Launch, Trim, adds_nodes
 from fleetkeeper.core.node.blockers import ready_for
 from fleetkeeper.core.node.lifecycle import released
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.nouns import DONE
 from fleetkeeper.core.plan.delays import launch_delay, start_delay
 from fleetkeeper.core.plan.proposals import Proposals, Why

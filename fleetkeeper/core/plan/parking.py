@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from fleetkeeper.core.node.states import Node, Parked
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import Parked
 from fleetkeeper.core.plan.proposals import Closings, Proposals, Shortage, Why
 from fleetkeeper.core.plan.view import OfferingPlan, PoolView, SetPlan
 from fleetkeeper.core.quota import QuotaState

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fleetkeeper.common.wording import counted
 from fleetkeeper.core.demand import Work
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.nouns import work_phrase
 from fleetkeeper.core.plan.packing import Backlog
 from fleetkeeper.core.plan.proposals import Why

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fleetkeeper.core.cloud import FailureKind
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.plan.view import SetPlan
 from fleetkeeper.core.reasons import Reason, stronger
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from fleetkeeper.core.demand import Work
 from fleetkeeper.core.intents import Replacement
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.plan.allocator import Allocator, is_cheaper
 from fleetkeeper.core.plan.packing import Backlog
 from fleetkeeper.core.plan.proposals import Closings, Proposals, Why

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from fleetkeeper.core.cloud import offering_key
 from fleetkeeper.core.intents import Replacement
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.observe import writes
 from fleetkeeper.core.plan.view import PoolView, SetPlan
 from fleetkeeper.core.reasons import Reason, standing_of

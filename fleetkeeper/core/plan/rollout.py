@@ -17,7 +17,8 @@ from operator import attrgetter
 from msgspec import Struct
 
 from fleetkeeper.core.node.blockers import drain_ends_at
-from fleetkeeper.core.node.states import BootFailed, Node
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import BootFailed
 from fleetkeeper.core.plan import why_rollout
 from fleetkeeper.core.plan.proposals import Closings, Proposals
 from fleetkeeper.core.plan.view import PoolView, SetPlan

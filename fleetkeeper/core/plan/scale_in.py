@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fleetkeeper.common.wording import counted
 from fleetkeeper.config.demand import TargetDemand
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.plan import parking
 from fleetkeeper.core.plan.allocator import Allocator
 from fleetkeeper.core.plan.proposals import Proposals, Why

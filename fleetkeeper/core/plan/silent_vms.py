@@ -6,7 +6,7 @@ from fleetkeeper.common.durations import readable_time
 from fleetkeeper.common.wording import counted, money
 from fleetkeeper.core.demand import NAME_CLASH
 from fleetkeeper.core.node.blockers import given_up_at
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.plan.proposals import Why
 from fleetkeeper.core.plan.view import PoolView
 

@@ -14,7 +14,7 @@ from fleetkeeper.common.wording import counted
 from fleetkeeper.core.cloud import offering_key
 from fleetkeeper.core.demand import Work
 from fleetkeeper.core.intents import Launch, Replacement
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.nouns import work_phrase
 from fleetkeeper.core.plan import parking, passed_over
 from fleetkeeper.core.plan.allocator import Allocator

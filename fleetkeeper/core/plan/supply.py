@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from fleetkeeper.core.node.states import Node, Phase
+from fleetkeeper.core.node.node import Node, Phase
 from fleetkeeper.core.plan.allocator import is_cheaper
 from fleetkeeper.core.plan.packing import Backlog, Offer
 from fleetkeeper.core.plan.proposals import Closings

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from fleetkeeper.config.demand import TargetDemand
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.plan.proposals import Closings
 from fleetkeeper.core.plan.supply import Packed, Supply
 from fleetkeeper.core.plan.view import OfferingPlan, PoolView

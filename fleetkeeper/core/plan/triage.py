@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from fleetkeeper.core.node.blockers import given_up_at, may_disturb
 from fleetkeeper.core.node.handshake import used_up
-from fleetkeeper.core.node.states import BootFailed, Node, Unprovisioned
+from fleetkeeper.core.node.node import Node
+from fleetkeeper.core.node.states import BootFailed, Unprovisioned
 from fleetkeeper.core.plan.parking import reasons_while_parked
 from fleetkeeper.core.plan.proposals import Proposals
 from fleetkeeper.core.plan.view import PoolView

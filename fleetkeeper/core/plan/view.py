@@ -11,7 +11,7 @@ from fleetkeeper.core.cloud import Size, offering_key
 from fleetkeeper.core.intents import ActOnVms, Intent, Kind
 from fleetkeeper.core.ledger import Books, Estimate, HandsOff, Offering, Traits
 from fleetkeeper.core.model_history import MODEL_LIMIT, NEAR_LIMIT, model_range
-from fleetkeeper.core.node.states import Node, Phase
+from fleetkeeper.core.node.node import Node, Phase
 from fleetkeeper.core.observe import writes
 from fleetkeeper.core.plan.packing import Offer
 from fleetkeeper.core.quota import place_key

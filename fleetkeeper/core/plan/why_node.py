@@ -6,7 +6,8 @@ from fleetkeeper.common.durations import format_duration
 from fleetkeeper.config import Pool
 from fleetkeeper.core.node.blockers import Blocker, blocker, forbidden, given_up_at, interruptible_at
 from fleetkeeper.core.node.handshake import closed_for
-from fleetkeeper.core.node.states import Node, Phase, Unprovisioned
+from fleetkeeper.core.node.node import Node, Phase
+from fleetkeeper.core.node.states import Unprovisioned
 from fleetkeeper.core.nouns import DONE
 from fleetkeeper.core.reasons import RULES, Action, Reason, action_for, standing_of
 

@@ -7,7 +7,7 @@ from fleetkeeper.common.wording import counted
 from fleetkeeper.core.backoff import Backoff
 from fleetkeeper.core.model_changes import summary_of
 from fleetkeeper.core.model_history import MODEL_LIMIT
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.plan.proposals import Why
 from fleetkeeper.core.plan.troubles import quoted
 from fleetkeeper.core.plan.view import PoolView, SetPlan

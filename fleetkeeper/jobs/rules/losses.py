@@ -6,7 +6,7 @@ node that is cut off works on, so each of its attempts is awaited until `demand.
 
 from fleetkeeper.config import Pool
 from fleetkeeper.core.node.handshake import heartbeat
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.jobs.rules.tasks import Cause
 
 _LISTING_TIMEOUT = 45.0

@@ -9,7 +9,7 @@ from fleetkeeper.control.store import rows as pool_rows
 from fleetkeeper.control.store import storage
 from fleetkeeper.control.wake import hint, wake
 from fleetkeeper.core.demand import awaited_until
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.observe.liveness import has_been_listening
 from fleetkeeper.core.sets import PoolState, SetState
 from fleetkeeper.jobs.rules import losses

@@ -7,7 +7,7 @@ from fleetkeeper.control.app import App
 from fleetkeeper.control.checkin.tokens import Caller
 from fleetkeeper.control.ports import Conflict, Row, Write
 from fleetkeeper.control.store import storage
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.jobs.rules.health import Trouble
 from fleetkeeper.jobs.rules.protocol import PROTOCOL
 from fleetkeeper.jobs.store.rows import TROUBLE

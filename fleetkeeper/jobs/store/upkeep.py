@@ -11,7 +11,7 @@ from fleetkeeper.control.app import App
 from fleetkeeper.control.store import storage
 from fleetkeeper.control.store.nodes import list_nodes
 from fleetkeeper.core.cloud import Size
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.sets import SetState
 from fleetkeeper.jobs.rules.losses import is_only_silent
 from fleetkeeper.jobs.rules.shards import JobWithShards, Shard, new_shards, totals

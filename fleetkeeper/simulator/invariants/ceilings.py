@@ -3,7 +3,7 @@
 from fleetkeeper.config import Pool, SetConfig
 from fleetkeeper.config.draining import DrainingSet
 from fleetkeeper.control.store import rows
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.status import PoolStatus
 from fleetkeeper.simulator.clock import now
 from fleetkeeper.simulator.cloud import FLEETKEEPER, Operation, Vm

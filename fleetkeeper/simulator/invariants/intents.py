@@ -9,7 +9,7 @@ from fleetkeeper.control.app import App
 from fleetkeeper.control.store import history, rows
 from fleetkeeper.control.store.sets import IntentRow
 from fleetkeeper.core.intents import ActOnVms, Intent
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.simulator.clock import now
 from fleetkeeper.simulator.cloud import FLEETKEEPER, Call
 from fleetkeeper.simulator.invariants.base import Check, Scene

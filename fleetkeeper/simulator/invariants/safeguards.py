@@ -1,7 +1,7 @@
 """Checks that a pause or a hold stands until an operator lifts it, whatever becomes of the configuration."""
 
 from fleetkeeper.control.store import rows
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.core.status import Decision
 from fleetkeeper.simulator.clock import now
 from fleetkeeper.simulator.cloud import FLEETKEEPER, Call, ScaleSet

@@ -9,7 +9,7 @@ from fleetkeeper.config import Pool
 from fleetkeeper.config.schedulers.github import GitHubDemand
 from fleetkeeper.control.app import App
 from fleetkeeper.control.binding.port import Host
-from fleetkeeper.core.node.states import Node
+from fleetkeeper.core.node.node import Node
 from fleetkeeper.sources.github.api import GitHubApi
 from fleetkeeper.sources.github.assignments import (
     Assignment,

@@ -148,10 +148,18 @@ class Replacer:
             targets = self._targets(offering, reason)
             if any(node.id in scaled_in for target in targets for node in target.nodes):
                 continue
-            if reason == "dearer_set" and self._allocator.asked[offering.key]:
-                # Nodes are not moved off an offering in the pass that buys more of it.
+            if reason == "dearer_set" and self._buys_no_cheaper_than(offering):
+                # Nodes are not moved in the pass that buys more like them.
                 continue
             self._replace_batch(nodes, offering, reason, targets, surplus)
+
+    def _buys_no_cheaper_than(self, offering: OfferingPlan) -> bool:
+        """Whether this pass launches a VM of the offering, or of another in its set that costs as much."""
+        strategy = self._view.pool.strategy
+        return any(
+            self._allocator.asked[each.key] and not is_cheaper(each, offering, strategy)
+            for each in self._view.offerings_of(offering.scale_set)
+        )
 
     def _replace_batch(
         self,

@@ -120,6 +120,18 @@ async def test_no_regular_vm_is_moved_to_spot_while_spot_is_scarce(world, timing
 
 
 @simulated
+async def test_an_evicted_vm_whose_power_cannot_be_read_never_counts_as_ready_again(world):
+    machines, _ = await start(world, nodes=1, max_nodes=1, switches=MachineSwitches(eviction_leaves="vm"))
+    await world.run_for(200)
+    world.cloud.refuse(ArmError(500, "InternalServerError", "Try later."), ["get_vm"], seconds=600)
+    evicted = machines.running[0]
+    world.cloud.evict(evicted)
+    await world.run_for(500)
+    assert "reopen" not in [decision.action for decision in world.journal.decisions]
+    await world.wait_for(lambda: evicted.gone, by=1200)
+
+
+@simulated
 async def test_the_currency_does_not_change_which_sizes_are_chosen(world, monkeypatch):
     world.add_machines("p")
     in_dollars = await use_cases.describe(world.app, Machines(cpus=4))

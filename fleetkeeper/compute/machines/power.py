@@ -45,6 +45,8 @@ def presumed(vm: Vm, node: Node | None, read: Sequence[Vm]) -> Vm:
     if _has_newly_failed(vm, node):
         failed = _failed_like_the_others(vm, read)
         return replace(failed, power="running") if is_heard else failed
+    if node is not None and node.evicted_at is not None and not node.stopped:
+        return replace(vm, power="unknown")
     if node is not None and node.vm.provisioning != "creating":
         return replace(vm, power=node.vm.power, failure_code=node.vm.failure_code)
     return replace(vm, power="running" if is_heard or vm.provisioning == "succeeded" else "unknown")

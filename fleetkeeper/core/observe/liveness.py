@@ -260,6 +260,14 @@ def _declare_late(snapshot: PoolSnapshot, pool: Pool, key: str, nodes: list[Node
     snapshot.note_change(pool, now, "failed", message, nodes)
 
 
+def _notice_has_lapsed(node: Node, state: SetState) -> bool:
+    if node.evicted_at is None:
+        return False
+    if node.vm.power == "unknown":
+        return False  # Azure may have stopped the VM, and left it listed.
+    return (state.listed_at or 0) - node.evicted_at > NOTICE_LAPSES
+
+
 def take_health(snapshot: PoolSnapshot, pool: Pool) -> None:
     """Let each working node prove its model and end its offering's boot back-off.
 
@@ -270,7 +278,7 @@ def take_health(snapshot: PoolSnapshot, pool: Pool) -> None:
         if node.evicted_at is None and node.set_key not in in_doubt:
             continue
         state = snapshot.sets[node.set_key]
-        if node.evicted_at is not None and (state.listed_at or 0) - node.evicted_at > NOTICE_LAPSES:
+        if _notice_has_lapsed(node, state):
             snapshot.nodes[node.id] = with_incarnation(node, evicted_at=None)
         if not _is_working(node, pool):
             continue

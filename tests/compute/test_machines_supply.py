@@ -132,6 +132,19 @@ async def test_an_evicted_vm_whose_power_cannot_be_read_never_counts_as_ready_ag
 
 
 @simulated
+async def test_a_stopped_vm_is_read_within_its_rate_limit_however_often_its_group_is_listed(world):
+    machines, _ = await start(world, nodes=1, mode="grow")
+    await world.run_for(200)
+    world.cloud.deallocate(machines.running[0])
+    await world.run_for(100)
+    before = len(world.cloud.calls_of("get_vm"))
+    for _ in range(60):
+        await refresh(world.app, "p", "machines")
+        await world.run_for(2)
+    assert 0 < len(world.cloud.calls_of("get_vm")) - before <= 24
+
+
+@simulated
 async def test_the_currency_does_not_change_which_sizes_are_chosen(world, monkeypatch):
     world.add_machines("p")
     in_dollars = await use_cases.describe(world.app, Machines(cpus=4))

@@ -54,7 +54,7 @@ class MachinesGroup:
         async with asyncio.timeout(request.timeout):
             listed = await self._list()
             selection = await current_selection(self._deployment, self._entry, request.state, listed)
-            vms = await self._with_power(listed, {node.id: node for node in request.nodes})
+            vms = await self._with_power(request, listed)
             vms += await self._left_out_by_mistake(request, listed)
             leftovers = await self._count_leftovers(request.state, listed)
         sizes = tuple(dict.fromkeys(choice.size for choice in selection.choices))
@@ -68,9 +68,11 @@ class MachinesGroup:
         )
         return GroupView(spec, vms)
 
-    async def _with_power(self, listed: Sequence[Vm], nodes: Mapping[str, Node]) -> list[Vm]:
+    async def _with_power(self, request: ReadRequest, listed: Sequence[Vm]) -> list[Vm]:
         """Read the power states that matter, and presume the others. If the reads fail, all are presumed."""
-        asked = power.worth_reading(listed, nodes, self._deployment.random)
+        nodes = {node.id: node for node in request.nodes}
+        may_repeat = power.may_read_again(request.state.listed_at or 0, self._deployment.now())
+        asked = power.worth_reading(listed, nodes, self._deployment.random, may_repeat=may_repeat)
         try:
             read = await with_power(self._arm, self._ref, asked)
         except (AzureError, Deferred):

@@ -27,6 +27,8 @@ SWEEP_EVERY = 60.0
 """The seconds between two looks for leftovers, while there may be any."""
 _WATCHED_FOR = SETTLED_AFTER + 2 * SWEEP_EVERY
 """How long leftovers are looked for, after a launch or a change among the VMs."""
+_BETWEEN_SWEEPS = 15.0
+"""A part that has just been deleted may still be listed, and would be swept again without pause."""
 _MOST_VMS = 25_000
 """Azure's limit on the VMs of one subscription in one region."""
 _EVERY_KIND = frozenset[Kind](get_args(Kind))
@@ -71,7 +73,8 @@ class MachinesLedger:
             if launch.outcome != "failed":
                 pending[launch.offering] += count
         deletable = books.state.spec.leftovers.deletable if books.state.spec else 0
-        is_sweeping = any(write.kind == "trim" for write in books.writes)
+        has_just_swept = now - float(books.state.notes.get("swept_at", 0)) < _BETWEEN_SWEEPS
+        is_sweeping = has_just_swept or _has_a_sweep(books)
         return Estimate(
             pending=pending,
             unlisted=unlisted,
@@ -127,6 +130,8 @@ class MachinesLedger:
         vms_have_changed = old is not None and new is not None and old.etag != new.etag
         if vms_have_changed or writes.launches(after.writes):
             notes["watched_until"] = now + _WATCHED_FOR
+        if _has_a_sweep(after):
+            notes["swept_at"] = now
         return stock.note_grants(notes, after.nodes)
 
     def reads_show(self, write: Intent, state: SetState) -> bool:
@@ -164,6 +169,10 @@ def may_have_leftovers(state: SetState) -> bool:
     if leftovers.count or leftovers.refusal:
         return True
     return leftovers.counted_at < float(state.notes.get("watched_until", 0))
+
+
+def _has_a_sweep(books: Books) -> bool:
+    return any(write.kind == "trim" for write in books.writes)
 
 
 def _asked_of_azure(launch: Launch) -> int:

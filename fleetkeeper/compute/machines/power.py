@@ -12,15 +12,24 @@ from fleetkeeper.core.cloud import Vm
 from fleetkeeper.core.node.node import Node
 
 _READS_FOR_EACH_LISTING = 16
+_ROUND = 6.0
+"""A VM is read once in each such span of the clock, since Azure allows 12 reads of it a minute."""
 
 
-def worth_reading(vms: Sequence[Vm], nodes: Mapping[str, Node], rng: random.Random) -> list[Vm]:
+def may_read_again(listed_at: float, now: float) -> bool:
+    """Whether a listing may ask about the same VMs as the one before, which was made at `listed_at`."""
+    return now // _ROUND != listed_at // _ROUND
+
+
+def worth_reading(
+    vms: Sequence[Vm], nodes: Mapping[str, Node], rng: random.Random, *, may_repeat: bool
+) -> list[Vm]:
     """Return the VMs that have newly failed, and then a sample of those that may have been switched off."""
     newly_failed = [vm for vm in vms if _has_newly_failed(vm, nodes.get(vm.vm_id))]
     unheard = [vm for vm in vms if _may_be_off(vm, nodes.get(vm.vm_id)) and vm not in newly_failed]
     rng.shuffle(newly_failed)
     rng.shuffle(unheard)
-    return [*newly_failed, *unheard][:_READS_FOR_EACH_LISTING]
+    return [*newly_failed, *(unheard if may_repeat else ())][:_READS_FOR_EACH_LISTING]
 
 
 def _has_newly_failed(vm: Vm, node: Node | None) -> bool:

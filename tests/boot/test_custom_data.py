@@ -47,7 +47,7 @@ def test_the_example_for_scale_sets_is_the_same_boot_and_is_current():
     [
         ({"demand": {"type": "jobs"}}, "none", "no", "no"),
         ({"demand": GITHUB}, "latest", "yes", "no"),
-        ({"demand": {"type": "push"}}, "none", "no", "no"),
+        ({"demand": {"type": "push"}, "busy": "never"}, "none", "no", "no"),
         ({"demand": {"type": "push"}, "busy": "check-in"}, "none", "no", "yes"),
     ],
 )

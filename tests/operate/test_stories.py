@@ -103,6 +103,7 @@ async def test_3_am_says_what_blocks_the_pool_and_is_put_right_without_a_redeplo
     cloud.quotas.set("cores", 100)
     await terminal.out("quota reset cores")
     await eventually(lambda: len(regular.running) == 4)
+    await terminal.until("status", "4 ready")
 
     kept = regular.vms[0]
     await terminal.out("pause --all")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import quote, urlsplit
 
 from fleetkeeper import settings as app_settings
-from fleetkeeper.boot.document import METADATA_URL, RUNNER_RELEASES, document
+from fleetkeeper.boot.document import RUNNER_RELEASES, azure_metadata_line, document
 from fleetkeeper.config import Pool
 
 _SECONDS_TO_START = 180
@@ -25,15 +25,19 @@ def custom_data(*, settings: Mapping[str, str], pool_name: str, pool: Pool, vm_n
         "FIREWALL": "yes",
         "WORKER_CHECKS_IN": "yes" if pool.busy == "check-in" else "no",
         "BOOT_SECONDS": f"{max(pool.boot_timeout - _SECONDS_TO_START, pool.boot_timeout / 2):.0f}",
-        "METADATA_URL": _metadata_url(settings, vm_name),
     }
-    environment = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
+    environment = "".join(_line(name, value) for name, value in variables.items())
+    environment += _metadata_line(settings, vm_name)
     return document(environment, setup=pool.machines.setup if pool.machines else None)
 
 
-def _metadata_url(settings: Mapping[str, str], vm_name: str) -> str:
+def _line(name: str, value: str) -> str:
+    return f"{name}={shlex.quote(value)}\n"
+
+
+def _metadata_line(settings: Mapping[str, str], vm_name: str) -> str:
     """A VM of a stand-in for Azure asks that stand-in who it is, and never the real metadata service."""
     arm = app_settings.arm_endpoint(settings)
     if app_settings.is_loopback(urlsplit(arm).hostname):
-        return f"{arm}/guests/{quote(vm_name, safe='')}"
-    return METADATA_URL
+        return _line("METADATA_URL", f"{arm}/guests/{quote(vm_name, safe='')}")
+    return azure_metadata_line()

@@ -5,7 +5,6 @@ import textwrap
 from functools import cache
 from importlib.resources import files
 
-METADATA_URL = "http://169.254.169.254"
 RUNNER_RELEASES = "https://github.com/actions/runner/releases"
 
 _BOOT_SCRIPT = "/opt/fleetkeeper/boot.sh"
@@ -31,12 +30,20 @@ def document(environment: str, *, setup: str | None = None, heading: str = "") -
     return "\n".join([f"#cloud-config\n{heading}write_files:", *entries, f"runcmd:\n  - {_BOOT_SCRIPT}\n"])
 
 
+def azure_metadata_line() -> str:
+    """Return the line of agent.env that tells a VM on Azure where its metadata service is."""
+    return _install_file("azure-metadata.conf")
+
+
+@cache
+def _install_file(name: str) -> str:
+    return (files("fleetkeeper.boot") / "files" / name).read_text(encoding="utf-8")
+
+
 @cache
 def _fixed_entries() -> str:
-    folder = files("fleetkeeper.boot") / "files"
     return "\n".join(
-        _entry(path, permissions, (folder / name).read_text(encoding="utf-8"))
-        for name, path, permissions in _FIXED_FILES
+        _entry(path, permissions, _install_file(name)) for name, path, permissions in _FIXED_FILES
     )
 
 

@@ -1,6 +1,6 @@
 """Prints examples/agent/cloud-init.yaml, the same boot for the VMs of a user's own scale sets."""
 
-from fleetkeeper.boot.document import METADATA_URL, RUNNER_RELEASES, document
+from fleetkeeper.boot.document import RUNNER_RELEASES, azure_metadata_line, document
 
 _HEADING = """\
 # Turns a stock Ubuntu VM (22.04 or later) into a Fleetkeeper node, for batch jobs or for GitHub Actions.
@@ -23,12 +23,11 @@ FIREWALL=no
 WORKER_CHECKS_IN=no
 # The boot fails after this many seconds. Keep it about three minutes below the pool's boot_timeout.
 BOOT_SECONDS=720
-METADATA_URL={METADATA_URL}
 """
 
 
 def example() -> str:
-    return document(_ENVIRONMENT, heading=_HEADING)
+    return document(_ENVIRONMENT + azure_metadata_line(), heading=_HEADING)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The cloud-init document of a VM that Fleetkeeper creates. `make boot-check` boots it."""
 
 import base64
+import ipaddress
 import shlex
 
 import pytest
@@ -76,6 +77,14 @@ def test_a_vm_of_a_stand_in_for_azure_is_not_sent_to_the_real_metadata_service()
     text = document({**ON_AZURE, "FLEETKEEPER_ARM_ENDPOINT": "http://127.0.0.1:9"})
     assert "169.254." not in text
     assert variables(text)["METADATA_URL"] == "http://127.0.0.1:9/guests/ci-1"
+
+
+def test_only_an_install_file_names_the_real_metadata_service():
+    address = variables(document())["METADATA_URL"].removeprefix("http://")
+    assert ipaddress.ip_address(address).is_link_local
+    sources = [path for folder in ("fleetkeeper", "infra") for path in (ROOT / folder).rglob("*.py")]
+    assert sources
+    assert [path for path in sources if address in path.read_text()] == []
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,7 @@ def test_the_package_holds_the_app_and_nothing_else():
         for name in ("adoption", "cli", "client", "demo", "github_connect", "local", "replay", "simulator")
     )
     assert any(name.endswith("fleetkeeper/boot/files/boot.sh") for name in names)
+    assert any(name.endswith("fleetkeeper/boot/files/azure-metadata.conf") for name in names)
     assert not [name for name in (*names, *imported()) if name.startswith(left_out)]
 
 

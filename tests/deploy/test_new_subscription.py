@@ -80,6 +80,10 @@ def test_what_the_last_hook_says_stays_on_the_screen(project, azure, capsys):
 
 def test_the_lack_of_azures_python_is_said_where_azd_shows_it(project, monkeypatch, capsys):
     which = shutil.which
-    monkeypatch.setattr(shutil, "which", lambda name: which(name) if name in ("az", "azd") else None)
+
+    def which_without_python(name, **options):
+        return which(name, **options) if name in ("az", "azd", "bicep") else None
+
+    monkeypatch.setattr(shutil, "which", which_without_python)
     project.provision()
     assert "no bytecode" in capsys.readouterr().out
